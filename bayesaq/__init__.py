@@ -1,0 +1,74 @@
+"""Bayesian spatio-temporal models of air pollution, from monitor tables to uncertainty maps.
+
+Names load their modules on first use, so that importing the package takes no time.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from bayesaq.errors import ConvergenceWarning, InputError, MeshWarning
+
+if TYPE_CHECKING:
+    from bayesaq import simulate
+    from bayesaq.data.monitors import read_monitors
+    from bayesaq.geography.grids import grid
+    from bayesaq.geography.rasters import write_geotiff, write_netcdf
+    from bayesaq.geography.regions import read_region
+    from bayesaq.mesh.mesh import Mesh
+    from bayesaq.plots.maps import plot_map
+    from bayesaq.posterior.fit import Fit
+    from bayesaq.posterior.model import Model
+    from bayesaq.posterior.storage import load
+    from bayesaq.programs.priors import PCRange, PCRho, PCSd
+    from bayesaq.study.run import run_study
+
+__version__ = "0.1.0"
+__all__ = [
+    "ConvergenceWarning",
+    "Fit",
+    "InputError",
+    "Mesh",
+    "MeshWarning",
+    "Model",
+    "PCRange",
+    "PCRho",
+    "PCSd",
+    "grid",
+    "load",
+    "plot_map",
+    "read_monitors",
+    "read_region",
+    "run_study",
+    "simulate",
+    "write_geotiff",
+    "write_netcdf",
+]
+
+_HOMES = {
+    "Fit": "posterior.fit",
+    "Mesh": "mesh.mesh",
+    "Model": "posterior.model",
+    "PCRange": "programs.priors",
+    "PCRho": "programs.priors",
+    "PCSd": "programs.priors",
+    "grid": "geography.grids",
+    "load": "posterior.storage",
+    "plot_map": "plots.maps",
+    "read_monitors": "data.monitors",
+    "read_region": "geography.regions",
+    "run_study": "study.run",
+    "write_geotiff": "geography.rasters",
+    "write_netcdf": "geography.rasters",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name == "simulate":
+        return import_module("bayesaq.simulate")
+    if name in _HOMES:
+        return getattr(import_module(f"bayesaq.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'bayesaq' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

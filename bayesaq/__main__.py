@@ -1,0 +1,5 @@
+"""``python -m bayesaq``."""
+
+from bayesaq.cli import main
+
+main()

@@ -1,0 +1,140 @@
+"""Correlation kernels over places and labels.
+
+A kernel has at most one parameter. It prepares what does not depend on that parameter once, in
+NumPy, and returns a cheap function of it. Places are complex numbers, ``x + iy`` in km.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import TypeAlias
+
+import numpy as np
+from jax.tree_util import Partial
+from scipy import interpolate, special
+
+from bayesaq.algebra.arrays import Array, namespace
+from bayesaq.algebra.keyed import Source, combine, keys_of, normals
+
+Prepared: TypeAlias = Callable[[Array], Array]
+
+_FREQUENCIES = 256
+_TABLE = np.linspace(np.log(1e-7), np.log(50.0), 2049)
+
+
+class Kernel(ABC):
+    """A unit-scale Gaussian process over one kind of point."""
+
+    #: How many independent normals one realisation takes, beyond one for each point.
+    width = 0
+
+    @abstractmethod
+    def between(self, left: np.ndarray, right: np.ndarray) -> Prepared:
+        """The covariance matrix, ``(left, right)``, as a function of the parameter."""
+
+    @abstractmethod
+    def realise(self, parameter: float, points: np.ndarray, source: Source, key: int) -> np.ndarray:
+        """Turn white noise into the process, ``(points, ...)``.
+
+        A point's value does not depend on the other points. ``key`` seeds any other randomness.
+        """
+
+    def among(self, points: np.ndarray) -> Prepared:
+        """Like `between` for the training points, as a pytree that JAX can trace."""
+        return self.between(points, points)
+
+    def variance(self, points: np.ndarray) -> Prepared:
+        """The variance at each point, as a function of the parameter."""
+        return Partial(constant, np.ones(len(points)))
+
+    def expect(self, parameters: Sequence[float]) -> None:  # noqa: B027
+        """Take notice of the parameter values that `variance` is about to be called with."""
+
+
+def constant(value: Array, _parameter: Array) -> Array:
+    """What a kernel without a parameter prepares."""
+    return value
+
+
+class Independent(Kernel):
+    """Unrelated values for distinct points."""
+
+    def between(self, left: np.ndarray, right: np.ndarray) -> Prepared:
+        return Partial(constant, left[:, None] == right)
+
+    def realise(self, parameter: float, points: np.ndarray, source: Source, key: int) -> np.ndarray:
+        return source(keys_of(points))
+
+
+def exponential_correlation(distance: Array, range_: Array) -> Array:
+    """The Matérn correlation of smoothness 1/2: ``exp(-2 d / range)``."""
+    return namespace(distance, range_).exp(distance * (-2 / range_))
+
+
+@cache
+def _bessel_spline() -> np.ndarray:
+    x = np.exp(_TABLE)
+    slope = -x * x * special.k0(x) * (_TABLE[1] - _TABLE[0])
+    return interpolate.CubicHermiteSpline(np.arange(len(x)), x * special.k1(x), slope).c
+
+
+def matern_correlation(distance: Array, range_: Array) -> Array:
+    """The Matérn correlation of smoothness 1: ``x K1(x)`` with ``x = sqrt(8) d / range``.
+
+    JAX has no Bessel function K, so this is a cubic spline in ``log x``, right to 1e-10.
+    """
+    xp = namespace(distance, range_)
+    log_x = xp.log(xp.maximum(distance, 1e-300)) + xp.log(np.sqrt(8) / range_)
+    position = xp.clip((log_x - _TABLE[0]) / (_TABLE[1] - _TABLE[0]), 0, len(_TABLE) - 1.001)
+    piece = position.astype(np.int32)
+    offset = position - piece
+    a, b, c, d = (xp.asarray(row)[piece] for row in _bessel_spline())
+    return ((a * offset + b) * offset + c) * offset + d
+
+
+class ExactMatern(Kernel):
+    """The Matérn kernel of smoothness ``nu``, 1/2 or 1, as a function of distance."""
+
+    width = 2 * _FREQUENCIES
+
+    def __init__(self, nu: float) -> None:
+        self.nu = nu
+        self.correlation = {0.5: exponential_correlation, 1.0: matern_correlation}[nu]
+
+    def between(self, left: np.ndarray, right: np.ndarray) -> Prepared:
+        return Partial(self.correlation, np.abs(left[:, None] - right))
+
+    def realise(self, parameter: float, points: np.ndarray, source: Source, key: int) -> np.ndarray:
+        """Random Fourier features, whose covariance is the kernel's on average over ``key``.
+
+        The share of variance above frequency w is ``(1 + w^2 / kappa^2)^-nu``. Its strata narrow
+        toward high frequencies, which carry all the variation between nearby places.
+        """
+        index = np.arange(_FREQUENCIES)
+        edges = np.linspace(1, 0, _FREQUENCIES + 1) ** 3
+        mass = -np.diff(edges)
+        uniform = special.ndtr(normals(combine(key, np.arange(_FREQUENCIES + 1))))
+        above = edges[1:] + mass * uniform[1:]
+        radius = np.sqrt(8 * self.nu * (above ** (-1 / self.nu) - 1)) / parameter
+        angle = np.pi * (uniform[0] + index * (np.sqrt(5) - 1) / 2)
+        cycles = radius * np.exp(1j * angle) / (2 * np.pi)
+
+        turns = np.outer(points.real, cycles.real) + np.outer(points.imag, cycles.imag)
+        phase = (2 * np.pi * (turns - np.rint(turns))).astype(np.float32)
+        features = np.hstack([np.cos(phase), np.sin(phase)]) * np.tile(np.sqrt(mass), 2)
+        return np.tensordot(features, source(np.arange(self.width)), axes=1)
+
+
+def realise_product(
+    parts: Sequence[tuple[Kernel, float, np.ndarray]], keys: np.ndarray, seed: int
+) -> np.ndarray:
+    """A product of kernels on the grid of their points: ``(points, points, ..., *keys.shape)``."""
+    if not parts:
+        return normals(keys)
+    (kernel, parameter, points), *rest = parts
+
+    def source(own: np.ndarray) -> np.ndarray:
+        inner = realise_product(rest, combine(own.reshape(-1, *[1] * keys.ndim), keys), seed)
+        return np.moveaxis(inner, len(rest), 0)
+
+    return kernel.realise(parameter, points, source, seed)

@@ -1,0 +1,76 @@
+"""Equal mixtures of normal distributions, one mixture for each row."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+
+class Mixture(NamedTuple):
+    """Components run down the first axis, and rows along the second."""
+
+    means: np.ndarray
+    sds: np.ndarray
+
+    def above(self, threshold: float | np.ndarray) -> np.ndarray:
+        """The probability of a value above the threshold."""
+        return special.ndtr((self.means - threshold) / self.sds).mean(axis=0)
+
+    def quantiles(self, probabilities: list[float]) -> np.ndarray:
+        """Quantiles, ``(probabilities, rows)``, to about 1e-3 sd.
+
+        Cornish and Fisher's expansion is that good for a nearly normal mixture. For any other it
+        starts a search.
+        """
+        mean = self.means.mean(axis=0)
+        offsets, variances = self.means - mean, self.sds**2
+        squares = offsets**2
+        variance = (squares + variances).mean(axis=0)
+        skew = (offsets * (squares + 3 * variances)).mean(axis=0) / variance**1.5
+        fourth = (squares * (squares + 6 * variances) + 3 * variances**2).mean(axis=0)
+        kurtosis = fourth / variance**2 - 3
+        # Skew and kurtosis can cancel, so the test of normality is the scatter of the components.
+        scatter = variances.var(axis=0) / variance**2 + (squares.mean(axis=0) / variance) ** 2
+        result = []
+        for probability, z in zip(probabilities, special.ndtri(probabilities), strict=True):
+            shift = (
+                skew * (z**2 - 1) / 6
+                + kurtosis * (z**3 - 3 * z) / 24
+                - skew**2 * (2 * z**3 - 5 * z) / 36
+            )
+            guess = mean + np.sqrt(variance) * (z + shift)
+            rough = scatter * max(z**2 / 4, 0.5) ** 2 > 0.03
+            if rough.any():
+                guess[rough] = Mixture(self.means[:, rough], self.sds[:, rough])._polish(
+                    guess[rough], probability
+                )
+            result.append(guess)
+        return np.array(result)
+
+    def _polish(self, guess: np.ndarray, probability: float) -> np.ndarray:
+        """Halley's method inside a shrinking bracket. Most rows need a single step."""
+        each = self.means + special.ndtri(probability) * self.sds
+        low, high = each.min(axis=0), each.max(axis=0)
+        result = np.clip(guess, low, high)
+        tolerance = 0.03 * self.sds.min(axis=0)
+        means, inverse, active = self.means, 1 / self.sds, np.arange(len(result))
+        for _ in range(100):
+            z = (result[active] - means) * inverse
+            excess = special.ndtr(z).mean(axis=0) - probability
+            density = np.exp(-0.5 * z * z) * inverse
+            slope = density.mean(axis=0) / np.sqrt(2 * np.pi) + 1e-100
+            bend = -(density * z * inverse).mean(axis=0) / np.sqrt(2 * np.pi) / slope
+            step = excess / slope / np.clip(1 - excess / slope * bend / 2, 0.5, 2)
+
+            low = np.where(excess < 0, result[active], low)
+            high = np.where(excess < 0, high, result[active])
+            moved = result[active] - step
+            far = np.abs(step) > tolerance
+            result[active] = np.where(
+                far & ((moved < low) | (moved > high)), (low + high) / 2, moved
+            )
+            if not far.any():
+                break
+            means, inverse = means[:, far], inverse[:, far]
+            active, low, high, tolerance = active[far], low[far], high[far], tolerance[far]
+        return result

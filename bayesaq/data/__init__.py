@@ -1,0 +1,1 @@
+"""Monitor tables: reading files, and taking checked values from their columns."""

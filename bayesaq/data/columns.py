@@ -1,0 +1,62 @@
+"""Values from a table's columns, with errors that name the column and the rows."""
+
+import numpy as np
+import pandas as pd
+
+from bayesaq.errors import InputError
+from bayesaq.wording import name_rows, quoted
+
+
+def match_column(table: pd.DataFrame, name: str) -> str | None:
+    """The column of that name, or else the only one that differs from it in letter case."""
+    if name in table.columns:
+        return name
+    alike = [column for column in table.columns if str(column).lower() == name.lower()]
+    return alike[0] if len(alike) == 1 else None
+
+
+def column(table: pd.DataFrame, name: str) -> pd.Series:
+    """A column that must exist, under the name asked for."""
+    found = match_column(table, name)
+    if found is None:
+        raise InputError(
+            f"There is no column {name!r}. The columns are {quoted(table.columns, 30)}."
+        )
+    if isinstance(table[found], pd.DataFrame):
+        raise InputError(f"Several columns are named {name!r}. Rename them.")
+    return table[found].rename(name)
+
+
+def refuse(values: pd.Series, bad: np.ndarray | pd.Series, problem: str, remedy: str) -> None:
+    """Raise if any of a column's values is bad."""
+    bad = np.asarray(bad)
+    if bad.any():
+        examples = values[bad].dropna().unique()
+        shown = f" ({quoted(examples[:3])})" if len(examples) else ""
+        raise InputError(
+            f"Column {values.name!r} {problem}{shown} in {name_rows(values.index[bad])}. {remedy}"
+        )
+
+
+def complete(values: pd.Series) -> pd.Series:
+    """The values, if none is missing."""
+    refuse(values, values.isna(), "is missing", "Fill it in, or drop those rows.")
+    return values
+
+
+def numbers(values: pd.Series) -> pd.Series:
+    """The values as floats, each finite or missing."""
+    if values.dtype.kind in "mM":
+        raise InputError(f"Column {values.name!r} holds dates, where numbers are needed.")
+    converted = pd.to_numeric(values, errors="coerce").astype(float)
+    refuse(
+        values, ~np.isfinite(converted) & values.notna(), "is not a number", "Correct or empty it."
+    )
+    return converted
+
+
+def label_keys(values: pd.Series) -> np.ndarray:
+    """A stable hash of each label. A label is the same as text or as a number: 7, 7.0 and '7'."""
+    codes, labels = pd.factorize(complete(values))
+    text = [str(int(x)) if isinstance(x, float) and x.is_integer() else str(x) for x in labels]
+    return pd.util.hash_array(np.array(text, object))[codes]

@@ -1,0 +1,76 @@
+"""Dates as people and spreadsheets write them."""
+
+import re
+
+import pandas as pd
+
+from bayesaq.errors import InputError
+
+_CLOCK = r"(?:[T ,]+\d{1,2}:\d\d.*)?"
+_YEAR = r"(?:19|20|21)\d\d"
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DAY = r"\d{1,2}(?:st|nd|rd|th)?"
+_ISO = rf"{_YEAR}-\d\d(?:-\d\d(?:[T ]\d\d:\d\d[\d:.]*(?:Z|[+-][\d:]+)?)?)?"
+_PLAIN = (
+    rf"(?i)(?:[a-z]{{3,9}},? )?(?:{_YEAR}[-/.]\d{{1,2}}[-/.]\d{{1,2}}"
+    rf"|(?:{_DAY}[-/ .]*{_MONTH}|{_MONTH}[-/ ]+{_DAY})[-/ ,]*(?:{_YEAR}|\d\d)"
+    rf"|{_MONTH}[-/ ]+{_YEAR}){_CLOCK}"
+)
+_NUMERIC = rf"^(\d{{1,2}})([-/.])(\d{{1,2}})[-/.]({_YEAR}|\d\d)({_CLOCK})$"
+_SPREADSHEET_EPOCH = "1899-12-30"
+
+
+def looks_like_dates(text: pd.Series) -> pd.Series:
+    """Which cells are written as a date."""
+    return text.str.fullmatch(f"{_PLAIN}|{_ISO}|{_NUMERIC}", na=False)
+
+
+def _year_first(text: pd.Series, name: str, dayfirst: bool | None) -> pd.Series:
+    """Rewrite dates such as 30/01/06. One order of day and month must fit the whole column."""
+    parts = text.str.extract(_NUMERIC).dropna(subset=0)
+    if parts.empty:
+        return text
+    first, second, year = (parts[column].astype(int) for column in (0, 2, 3))
+    if dayfirst is None:
+        dayfirst = bool(first.max() > 12 or (second.max() <= 12 and (parts[1] == ".").all()))
+        if not dayfirst and second.max() <= 12 and (first != second).any():
+            raise InputError(
+                f"Column {name!r} is ambiguous: {text[(first != second).idxmax()]!r} could start "
+                "with the day or the month. Pass dayfirst=True or dayfirst=False to read_monitors."
+            )
+    day, month = (first, second) if dayfirst else (second, first)
+    if month.max() > 12:
+        raise InputError(
+            f"Column {name!r} has {text[month.idxmax()]!r}, but its dates are taken to start with "
+            f"the {'day' if dayfirst else 'month'}. Write all dates one way, such as 2019-01-30."
+        )
+    year = year.where(year > 99, year + 1900 + 100 * (year < 69))
+    rewritten = (
+        year.astype(str) + "-" + month.astype(str) + "-" + day.astype(str) + parts[4].fillna("")
+    )
+    return rewritten.reindex(text.index).fillna(text)
+
+
+def parse_dates(text: pd.Series, name: str, dayfirst: bool | None = None) -> pd.Series:
+    """Timestamps, and NaT for cells that are no date. Differing UTC offsets become UTC."""
+    text = _year_first(text.where(looks_like_dates(text)), name, dayfirst)
+    layout = "ISO8601" if text.str.fullmatch(_ISO, na=True).all() else "mixed"
+    zones = text.dropna().str.extract(r":\d\d[\d.]*\s*(Z|UTC|[+-][\d:]+)$")[0]
+    if 0 < zones.count() < len(zones):
+        raise InputError(
+            f"Column {name!r} gives a UTC offset for some times only. Give all or none."
+        )
+    return pd.to_datetime(text, format=layout, errors="coerce", utc=zones.nunique() > 1)
+
+
+def numbers_as_dates(values: pd.Series, name: str) -> pd.Series:
+    """In a column named as a date, read 20190130 and a spreadsheet's day numbers as dates."""
+    present = values.dropna()
+    if present.empty or not re.search(r"(?i)(^|[^a-z])date", name):
+        return values
+    if present.between(19000101, 21991231).all():
+        dates = pd.to_datetime(values.astype("Int64").astype(str), format="%Y%m%d", errors="coerce")
+        return dates if dates.count() == len(present) else values
+    if present.between(20000, 70000).all():
+        return pd.to_datetime(values, unit="D", origin=_SPREADSHEET_EPOCH).dt.round("s")
+    return values

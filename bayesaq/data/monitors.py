@@ -1,0 +1,202 @@
+"""Reading a table of monitor readings into points."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import pyarrow
+import pyarrow.parquet
+import pyproj
+
+from bayesaq.data import tables
+from bayesaq.data.columns import complete, numbers
+from bayesaq.errors import InputError, check_choice
+from bayesaq.files import PathLike, existing
+from bayesaq.geography.plane import Plane, as_crs
+from bayesaq.geography.points import check_network, check_points
+from bayesaq.geography.regions import read_gis
+from bayesaq.wording import quoted
+
+_WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
+_GIS = {".geojson", ".json", ".gpkg", ".shp", ".zip", ".fgb", ".gml", ".kml", ".gdb"}
+_DEGREES = ("longitude|long|lon|lng", "latitude|lat")
+_PROJECTED = ("x|easting|east|utmx|xcoord", "y|northing|north|utmy|ycoord")
+#: Words around a coordinate's name that do not change its meaning.
+_PADDING = "site|station|monitor|gps|wgs84|wgs|84|deg|degrees|decimal|dd|coord|utm|m|km|e|n"
+
+
+def _named(names: Sequence[str], spellings: str) -> list[str]:
+    """The columns with one of the spellings, or failing that with one among padding."""
+    words = {name: " ".join(re.findall(r"[a-z0-9]+", str(name).lower())) for name in names}
+    for pattern in (spellings, f"(({_PADDING}) ?)*({spellings})( ({_PADDING}))*"):
+        if found := [name for name in names if re.fullmatch(pattern, words[name])]:
+            return found
+    return []
+
+
+def degree_columns(names: Sequence[str]) -> bool:
+    """Whether some of the columns are named as longitude and latitude."""
+    return all(_named(names, spellings) for spellings in _DEGREES)
+
+
+def _coordinate_columns(
+    names: Sequence[str], given: tuple[str | None, str | None], crs: pyproj.CRS | None
+) -> list[list[str]] | None:
+    """The candidates for the x and y columns, if there are some for both."""
+    projected = crs is not None and crs.is_projected
+    for spellings in [_PROJECTED] if projected else [_DEGREES, _PROJECTED]:
+        found = [
+            _named(names, usual)
+            if name is None
+            else [name]
+            if name in names
+            else [n for n in names if str(n).lower() == name.lower()]
+            for name, usual in zip(given, spellings, strict=True)
+        ]
+        if all(found):
+            return found
+    return None
+
+
+def _no_coordinates(names: Sequence[str], x: str | None, y: str | None) -> InputError:
+    if not len(names):
+        return InputError("It is empty.")
+    wanted = f"columns {x!r} and {y!r}" if x or y else "longitude and latitude columns"
+    return InputError(
+        f"Found no {wanted} among {quoted(names, 30)}. Name them with x= and y=, and give crs=."
+    )
+
+
+def _check_unit(xy: np.ndarray, crs: pyproj.CRS) -> None:
+    """Refuse degrees or km that were passed off as a projected CRS's metres."""
+    area = crs.area_of_use
+    if area is None or Plane(crs).unit == 1:
+        return
+    transformer = pyproj.Transformer.from_crs(4326, crs, always_xy=True)
+    low, high = np.reshape(transformer.transform_bounds(*area.bounds), (2, 2))
+
+    def within(points: np.ndarray, low: Any, high: Any) -> bool:
+        return bool(((points >= low) & (points <= high)).all())
+
+    if within(xy, area.bounds[:2], area.bounds[2:]):
+        raise InputError(f"The coordinates look like degrees, not {crs.name}. Pass crs=4326.")
+    slack = (high - low) / 3
+    tiny = np.abs(xy).max() * Plane(crs).unit < 10 and np.ptp(xy) < 0.01 * (high - low).min()
+    if tiny and within(xy / Plane(crs).unit, low - slack, high + slack):
+        raise InputError(
+            f"The coordinates look like km, but {crs.name} is in {crs.axis_info[0].unit_name}. "
+            "Pass unit='km', or unit='m' if they are metres."
+        )
+
+
+def _locate(
+    table: pd.DataFrame, x: str | None, y: str | None, crs: pyproj.CRS | None, unit: str | None
+) -> gpd.GeoDataFrame:
+    found = _coordinate_columns(list(table.columns), (x, y), crs)
+    if found is None:
+        raise _no_coordinates(table.columns, x, y)
+    for candidates in found:
+        if len(candidates) > 1:
+            raise InputError(
+                f"Columns {quoted(candidates)} could be the same coordinate. Pass x= and y=."
+            )
+    (x,), (y,) = found
+    if _named([x], _DEGREES[1]) and _named([y], _DEGREES[0]):
+        raise InputError(f"x={x!r} and y={y!r} are swapped: x is the longitude.")
+    if crs is None and not (_named([x], _DEGREES[0]) and _named([y], _DEGREES[1])):
+        raise InputError(
+            f"Columns {x!r} and {y!r} need a CRS: pass crs=, such as 4326 for degrees."
+        )
+    crs = crs or as_crs(4326)
+    xy = np.column_stack([complete(numbers(table[name])) for name in (x, y)])
+    if unit is not None:
+        xy = xy * ({"m": 0.001, "km": 1.0}[unit] / Plane(crs).unit)
+    elif crs.is_projected:
+        _check_unit(xy, crs)
+    return gpd.GeoDataFrame(table, geometry=gpd.points_from_xy(*xy.T), crs=crs)
+
+
+def _read_table(path: Path, is_header: tables.IsHeader, sheet: str | None) -> pd.DataFrame:
+    suffix = path.suffix.lower()
+    if suffix in _GIS:
+        return read_gis(path)
+    if suffix == ".parquet":
+        try:
+            geographic = b"geo" in (pyarrow.parquet.read_schema(path).metadata or {})
+            return read_gis(path) if geographic else pd.read_parquet(path)
+        except (pyarrow.ArrowException, OSError) as error:
+            raise InputError(f"It cannot be read as Parquet: {error}") from None
+    tables.check_size(path.stat().st_size)
+    if suffix in _WORKBOOKS:
+        return tables.read_workbook(path, is_header, sheet)
+    return tables.read_text(path, is_header)
+
+
+def read_monitors(
+    source: PathLike | pd.DataFrame,
+    *,
+    x: str | None = None,
+    y: str | None = None,
+    crs: Any = None,
+    unit: str | None = None,
+    dayfirst: bool | None = None,
+    decimal: str | None = None,
+    sheet: str | None = None,
+) -> gpd.GeoDataFrame:
+    """Read readings, one to a row, as a GeoDataFrame of points.
+
+    Parameters
+    ----------
+    source
+        A CSV or other delimited file (also gzipped), a workbook, a Parquet file, a GIS file of
+        points, or a DataFrame. Titles above the header and empty rows are passed over.
+    x, y
+        The coordinate columns. By default they are found by name.
+    crs
+        Their CRS. Columns named as longitude and latitude need none.
+    unit : {"m", "km"}
+        The unit of projected coordinates, where it is not the CRS's own.
+    dayfirst
+        Whether 01/02/2019 is in February. Needed only if no date in the column tells.
+    decimal : {".", ","}
+        The decimal mark. Needed only if no number in the file tells.
+    sheet
+        The sheet of a workbook. Needed only if several hold monitors.
+    """
+    crs = None if crs is None else as_crs(crs)
+    if unit is not None:
+        check_choice("unit", unit, ("m", "km"))
+    if decimal is not None:
+        check_choice("decimal", decimal, (".", ","))
+
+    def points(table: pd.DataFrame) -> gpd.GeoDataFrame:
+        if table.empty:
+            raise InputError("The table has no rows of data.")
+        table = tables.give_types(table, decimal, dayfirst)
+        if not isinstance(table, gpd.GeoDataFrame) or x or y:
+            table = _locate(pd.DataFrame(table), x, y, crs, unit)
+        elif crs is not None:
+            if table.crs is not None and not crs.equals(table.crs, ignore_axis_order=True):
+                raise InputError(
+                    f"It states the CRS {table.crs.name}, not {crs.name}. Leave out crs=."
+                )
+            table = table.set_crs(crs, allow_override=True)
+        elif table.crs is None:
+            raise InputError("It states no CRS. Pass crs=.")
+        check_network(check_points(table, "monitors").geometry)
+        return table
+
+    if isinstance(source, pd.DataFrame):
+        return points(source)
+    path = existing(source)
+    try:
+        table = _read_table(path, lambda row: bool(_coordinate_columns(row, (x, y), crs)), sheet)
+        return points(table).reset_index(drop=table.index.name in (None, "line"))
+    except tables.NoHeader as error:
+        raise InputError(f"{source}: {_no_coordinates(error.likeliest, x, y)}") from None
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None

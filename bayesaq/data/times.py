@@ -1,0 +1,118 @@
+"""Time columns as steps along an axis."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from bayesaq.data.columns import complete, numbers, refuse
+from bayesaq.data.dates import looks_like_dates, parse_dates
+from bayesaq.errors import InputError, check_between
+
+_DAY = pd.Timedelta(days=1)
+_EPOCH = pd.Timestamp("1970-01-01")
+_MONTH = 365.2425 / 12
+#: A time may lie this many steps from the first.
+MAX_STEPS = 1e8
+
+
+def as_times(values: pd.Series) -> pd.Series:
+    """A complete column of numbers or timestamps."""
+    values = complete(values)
+    if isinstance(values.dtype, pd.PeriodDtype):
+        return values.dt.to_timestamp()
+    if values.dtype.kind == "M":
+        return values
+    if values.dtype.kind == "O":
+        codes, distinct = pd.factorize(values)
+        text = pd.Series(distinct.astype(str), dtype="string")
+        if looks_like_dates(text).any():
+            dates = parse_dates(text, str(values.name)).take(codes).set_axis(values.index)
+            refuse(values, dates.isna(), "is not a date", "Write dates as 2019-01-30.")
+            return dates.rename(values.name)
+    return numbers(values)
+
+
+def plain_times(times: pd.Series) -> np.ndarray:
+    """Times as coordinates: timestamps in UTC if they have a zone, and whole numbers as integers."""
+    if times.dtype.kind == "M":
+        return (times.dt.tz_convert(None) if times.dt.tz else times).to_numpy("datetime64[ns]")
+    return times.to_numpy(int if (times % 1 == 0).all() else float)
+
+
+def _infer_step(positions: np.ndarray, dates: bool) -> float:
+    """The shortest gap if the times lie on its multiples and are not sparse there, else the median."""
+    gaps = np.diff(np.unique(positions.round(9)))
+    if not len(gaps):
+        return 1.0
+    shortest, median = gaps.min(), np.median(gaps)
+    if dates and shortest >= 28:
+        months = np.round(gaps / _MONTH)
+        if np.abs(gaps - months * _MONTH).max() < 3:
+            return float(months.min() * _MONTH)
+    multiples = gaps / shortest
+    regular = np.abs(multiples - multiples.round()).max() < 1e-3 and median < 10.5 * shortest
+    return float(np.ptp(positions) / multiples.round().sum() if regular else median)
+
+
+@dataclass(frozen=True)
+class TimeAxis:
+    """Where a time column starts, and the length of the step that ``rho`` and walks refer to."""
+
+    column: str
+    origin: float
+    step: float  #: in the column's own unit, or in days
+    dates: bool
+    zone: str | None = None
+
+    @classmethod
+    def of(cls, values: pd.Series, step: float | str | None = None) -> Self:
+        """The axis of training times. ``step`` is a number or, for dates, text such as '7D'."""
+        times = as_times(values)
+        dates = times.dtype.kind == "M"
+        zone = str(times.dt.tz) if dates and times.dt.tz else None
+        positions = cls(str(values.name), 0, 1, dates, zone)._positions(times)
+        if isinstance(step, str) and dates:
+            try:
+                step = pd.Timedelta(step) / _DAY
+            except ValueError:
+                raise InputError(
+                    f"step is {step!r}; give days, or text such as '7D' or '1h'."
+                ) from None
+        length = _infer_step(positions, dates) if step is None else step
+        check_between("step", length, 0)
+        return cls(str(values.name), float(positions.min()), float(length), dates, zone)
+
+    def _positions(self, times: pd.Series) -> np.ndarray:
+        if (times.dtype.kind == "M") != self.dates:
+            fitted, given = ("dates", "numbers") if self.dates else ("numbers", "dates")
+            raise InputError(
+                f"{self.column!r} held {fitted} in the fit, but these times are {given}."
+            )
+        if not self.dates:
+            return times.to_numpy(float)
+        if times.dt.tz is None and self.zone:
+            times = times.dt.tz_localize(self.zone, ambiguous=True, nonexistent="shift_forward")
+        if times.dt.tz is not None:
+            times = times.dt.tz_convert(None) if self.zone else times.dt.tz_localize(None)
+        return ((times - _EPOCH) / _DAY).to_numpy(float)
+
+    def steps(self, values: pd.Series) -> np.ndarray:
+        """Each time, in steps since the origin."""
+        steps = (self._positions(as_times(values)) - self.origin) / self.step
+        remote = np.abs(steps) > MAX_STEPS
+        refuse(values, remote, f"is over {MAX_STEPS:g} steps from the start", "Correct it.")
+        return steps.round(6)
+
+    def describe_step(self) -> str:
+        """The step in words."""
+        if not self.dates:
+            return f"{self.step:g}"
+        return (
+            f"{self.step:g} days"
+            if self.step > 1.001
+            else "1 day"
+            if self.step > 0.999
+            else f"{24 * self.step:g} h"
+        )

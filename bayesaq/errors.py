@@ -1,0 +1,36 @@
+"""The errors and warnings that users meet, and checks of simple arguments."""
+
+from collections.abc import Collection
+
+from bayesaq.wording import quoted
+
+
+class InputError(ValueError):
+    """Bad input. The message names the file, column or rows, and the remedy."""
+
+
+class ConvergenceWarning(UserWarning):
+    """A fit's draws cannot be trusted as they are."""
+
+
+class MeshWarning(UserWarning):
+    """A mesh is too coarse or too narrow for the field on it."""
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
+    """Refuse an argument that is none of the choices."""
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name} is {value!r}; it must be one of {quoted(choices, 20)}.")
+
+
+def check_count(name: str, value: object, least: int = 1) -> None:
+    """Refuse an argument that is not a whole number of at least ``least``."""
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value.__index__() < least:
+        raise InputError(f"{name} is {value!r}; it must be a whole number, {least} or more.")
+
+
+def check_between(name: str, value: object, low: float, high: float = float("inf")) -> None:
+    """Refuse an argument that is not a number strictly between two limits."""
+    if not hasattr(value, "__float__") or not low < value.__float__() < high:
+        rule = f"above {low:g}" if high == float("inf") else f"between {low:g} and {high:g}"
+        raise InputError(f"{name} is {value!r}; it must be a number {rule}.")

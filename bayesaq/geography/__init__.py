@@ -1,0 +1,1 @@
+"""Coordinates, regions, grids and raster files."""

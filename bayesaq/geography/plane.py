@@ -1,0 +1,153 @@
+"""The flat surface, measured in kilometres, on which models work.
+
+A *place* on it is a complex number, ``x + iy``, so that distances are absolute values and an array
+of places is one-dimensional.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import pyproj
+import shapely
+from scipy.spatial import KDTree
+
+from bayesaq.errors import InputError
+from bayesaq.geography.points import longitude_latitude
+from bayesaq.wording import name_rows
+
+#: No flat map keeps distances over more than this many km from its centre.
+MAX_RADIUS = 7000
+_EARTH_RADIUS = 6371.0
+
+
+def as_crs(crs: Any) -> pyproj.CRS:
+    """A two-dimensional CRS, from anything that pyproj takes."""
+    try:
+        return pyproj.CRS.from_user_input(crs).to_2d()
+    except pyproj.exceptions.CRSError:
+        raise InputError(
+            f"crs {crs!r} is no coordinate reference system. Give an EPSG code, such as 4326."
+        ) from None
+
+
+def as_xy(places: np.ndarray) -> np.ndarray:
+    """Places as an array of ``(x, y)``."""
+    return np.stack([places.real, places.imag], axis=-1)
+
+
+def as_places(xy: np.ndarray) -> np.ndarray:
+    """An array of ``(x, y)`` as places."""
+    return xy[..., 0] + 1j * xy[..., 1]
+
+
+def nearest(places: np.ndarray, among: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each place, the distance to the nearest of ``among``, and which one that is."""
+    return KDTree(as_xy(among)).query(as_xy(places))
+
+
+def neighbour_distances(places: np.ndarray) -> np.ndarray:
+    """Each place's distance to the nearest other."""
+    return KDTree(as_xy(places)).query(as_xy(places), 2)[0][:, 1]
+
+
+def diameter(places: np.ndarray) -> float:
+    """The width of the smallest circle around the places."""
+    return 2 * float(shapely.minimum_bounding_radius(shapely.multipoints(as_xy(places))))
+
+
+def _directions(lonlat: np.ndarray) -> np.ndarray:
+    longitude, latitude = np.radians(lonlat).T
+    across = np.cos(latitude)
+    return np.column_stack(
+        [across * np.cos(longitude), across * np.sin(longitude), np.sin(latitude)]
+    )
+
+
+@dataclass(frozen=True)
+class Plane:
+    """A projected CRS, read in kilometres whatever its own unit."""
+
+    crs: pyproj.CRS
+
+    def __post_init__(self) -> None:
+        if not self.crs.is_projected:
+            raise InputError(
+                f"{self.crs.name} is not a projected CRS. Give one in metres, feet or kilometres."
+            )
+
+    @property
+    def unit(self) -> float:
+        """The CRS's unit, in km."""
+        return self.crs.axis_info[0].unit_conversion_factor / 1000
+
+    @classmethod
+    def centred(cls, points: gpd.GeoSeries) -> Self:
+        """An equal-area plane centred on the points: the same one whatever their CRS."""
+        directions = _directions(longitude_latitude(points))
+        x, y, z = np.unique(directions.round(6), axis=0).mean(axis=0)
+        centre = np.degrees([np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))]).round(1)
+        cosines = np.clip(directions @ _directions(centre[None])[0], -1, 1)
+        far = _EARTH_RADIUS * np.arccos(cosines) > MAX_RADIUS
+        if far.any():
+            raise InputError(
+                f"{name_rows(points.index[far])}: more than {MAX_RADIUS:,} km from the network's "
+                "centre. Correct their coordinates, or model one continent at a time."
+            )
+        conversion = pyproj.crs.coordinate_operation.LambertAzimuthalEqualAreaConversion(
+            latitude_natural_origin=centre[1], longitude_natural_origin=centre[0]
+        )
+        name = f"Lambert equal-area at longitude {centre[0]}, latitude {centre[1]}"
+        return cls(
+            pyproj.CRS(
+                pyproj.crs.ProjectedCRS(conversion, name, geodetic_crs=pyproj.CRS(4326)).to_wkt()
+            )
+        )
+
+    @classmethod
+    def native(cls, points: gpd.GeoSeries) -> Self:
+        """The points' own CRS if its distances are true to 2% there, else a `centred` plane."""
+        crs = as_crs(points.crs)
+        if crs.is_projected:
+            factors = pyproj.Proj(crs).get_factors(*longitude_latitude(points).T)
+            scales = np.array([factors.tissot_semimajor, factors.tissot_semiminor])
+            if np.abs(scales - 1).max() < 0.02:
+                return cls(crs)
+        return cls.centred(points)
+
+    def project(self, xy: np.ndarray, crs: pyproj.CRS) -> np.ndarray:
+        """Coordinates in any CRS, ``(n, 2)``, as km on this plane."""
+        transformer = pyproj.Transformer.from_crs(crs, self.crs, always_xy=True)
+        return np.column_stack(transformer.transform(*xy.T.copy())) * self.unit
+
+    def places(self, points: gpd.GeoSeries) -> np.ndarray:
+        """Points in any CRS, as places."""
+        xy = shapely.get_coordinates(points.to_numpy())
+        inverse, distinct = pd.factorize(as_places(xy))
+        projected = self.project(as_xy(distinct), points.crs)
+        lost = ~np.isfinite(projected).all(axis=1)[inverse]
+        if lost.any():
+            raise InputError(
+                f"{name_rows(points.index[lost])}: not on the map of {self.crs.name}. "
+                "Check their coordinates and CRS."
+            )
+        return as_places(projected)[inverse]
+
+    def shapes(self, shapes: gpd.GeoSeries) -> np.ndarray:
+        """Polygons in any CRS, as shapely polygons in km."""
+        left, bottom, right, top = shapes.total_bounds
+        # A long straight side in one CRS is a curve in another.
+        dense, sparse = shapes.copy(), shapes.count_coordinates() < 200
+        valid = shapes[sparse].make_valid(method="structure", keep_collapsed=False)
+        dense[sparse] = valid.segmentize(max(right - left, top - bottom, 1e-9) / 100)
+        moved = shapely.transform(dense.to_crs(self.crs).to_numpy(), lambda xy: xy * self.unit)
+        if not np.isfinite(shapely.total_bounds(moved)).all():
+            raise InputError(f"The region is not on the map of {self.crs.name}. Check its CRS.")
+        moved = shapely.get_parts(moved)
+        return moved[~shapely.is_empty(moved)]
+
+    def points(self, places: np.ndarray) -> gpd.GeoSeries:
+        """Places as points in this plane's CRS."""
+        return gpd.GeoSeries.from_xy(places.real / self.unit, places.imag / self.unit, crs=self.crs)

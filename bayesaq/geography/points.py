@@ -1,0 +1,88 @@
+"""Checks that a table's rows are points on Earth."""
+
+from typing import Any
+
+import geopandas as gpd
+import numpy as np
+import pyproj
+import shapely
+
+from bayesaq.errors import InputError
+from bayesaq.wording import name_rows
+
+
+def longitude_latitude(points: gpd.GeoSeries) -> np.ndarray:
+    """Degrees east and north, ``(points, 2)``."""
+    transformer = pyproj.Transformer.from_crs(points.crs, 4326, always_xy=True)
+    return np.column_stack(
+        transformer.transform(*shapely.get_coordinates(points.to_numpy()).T.copy())
+    )
+
+
+def _refuse(points: gpd.GeoSeries, bad: np.ndarray, problem: str) -> None:
+    if bad.any():
+        raise InputError(f"{name_rows(points.index[bad])}: {problem}")
+
+
+def check_points(table: Any, name: str) -> gpd.GeoDataFrame:
+    """The table as a GeoDataFrame, if each row is a point with usable coordinates."""
+    if isinstance(table, gpd.GeoSeries):
+        table = gpd.GeoDataFrame(geometry=table)
+    if not isinstance(table, gpd.GeoDataFrame) or table.active_geometry_name is None:
+        raise InputError(
+            f"{name} must be a GeoDataFrame of points, not a {type(table).__name__}. "
+            "read_monitors makes one from a file or a DataFrame."
+        )
+    if table.crs is None:
+        raise InputError(f"{name} has no CRS. Set it, as in {name}.set_crs(4326).")
+    if table.crs.geodetic_crs is None:
+        raise InputError(f"The CRS of {name}, {table.crs.name}, is not tied to the Earth.")
+
+    points, shapes = table.geometry, table.geometry.to_numpy()
+    missing = "the geometry column has a missing coordinate. Fill it in or drop the row."
+    _refuse(points, shapely.is_missing(shapes) | shapely.is_empty(shapes), missing)
+    _refuse(points, shapely.get_type_id(shapes) != 0, "not a point. Use the centroids.")
+    x, y = shapely.get_coordinates(shapes).T
+    _refuse(points, ~np.isfinite(x + y), missing)
+    if table.crs.is_geographic:
+        _refuse(
+            points,
+            (np.abs(y) > 90) & (np.abs(y) <= 360) & (np.abs(x) <= 90),
+            "the latitude is beyond 90 degrees. Longitude and latitude seem to be swapped.",
+        )
+        _refuse(
+            points,
+            (np.abs(y) > 90) | (np.abs(x) > 360),
+            "the coordinates are not degrees. Give the CRS that they are in.",
+        )
+        _refuse(
+            points, (x == 0) & (y == 0), "(0, 0) stands for a missing place. Correct or drop it."
+        )
+    return table
+
+
+def check_network(points: gpd.GeoSeries) -> None:
+    """Refuse monitors that lie far from the others, at (0, 0) or with x and y swapped."""
+    xy = shapely.get_coordinates(points.to_numpy())
+    distinct = np.unique(xy, axis=0)
+    centre = np.median(distinct, axis=0)
+    spread = np.median(np.hypot(*(distinct - centre).T))
+    distance = np.hypot(*(xy - centre).T)
+    remote = distance > 8 * spread
+    _refuse(
+        points,
+        remote & ~xy.any(axis=1),
+        "(0, 0) is far from the other sites, and stands for a missing place. Correct or drop it.",
+    )
+    swapped = np.hypot(*(xy[:, ::-1] - centre).T)
+    _refuse(
+        points,
+        remote & (swapped < 4 * spread) & (swapped < distance / 4),
+        "x and y (longitude and latitude) seem to be swapped: as given, the site is far from the "
+        "others, and exchanged it is among them.",
+    )
+    _refuse(
+        points,
+        ~np.isfinite(longitude_latitude(points)).all(axis=1),
+        f"not a place in {points.crs.name}. Check the coordinates and their CRS.",
+    )

@@ -1,0 +1,68 @@
+"""Study regions: sets of polygons."""
+
+import os
+from typing import Any
+
+import geopandas as gpd
+import numpy as np
+import shapely
+from pyogrio.errors import DataLayerError, DataSourceError
+
+from bayesaq.errors import InputError
+from bayesaq.files import PathLike, existing
+
+
+def read_gis(path: PathLike) -> Any:
+    """A GeoParquet file, or any vector file that GDAL reads."""
+    found = existing(path)
+    try:
+        return (gpd.read_parquet if found.suffix.lower() == ".parquet" else gpd.read_file)(found)
+    except (DataSourceError, DataLayerError, ValueError) as error:
+        raise InputError(f"{path} cannot be read as a GIS file: {error}") from None
+
+
+def read_region(path: PathLike) -> gpd.GeoSeries:
+    """Read the polygons of a GIS file, to use as a region."""
+    shapes = read_gis(path)
+    try:
+        return as_region(shapes)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def as_region(region: Any) -> gpd.GeoSeries:
+    """The single polygons of a GeoDataFrame, a GeoSeries or a GIS file."""
+    if isinstance(region, str | os.PathLike):
+        return read_region(region)
+    if not isinstance(region, gpd.GeoDataFrame | gpd.GeoSeries):
+        raise InputError(
+            f"The region must be a GeoDataFrame, a GeoSeries or a GIS file, not a "
+            f"{type(region).__name__}. Wrap a shape as geopandas.GeoSeries([shape], crs=...)."
+        )
+    if region.crs is None:
+        raise InputError("The region has no CRS. Set it, as in region.set_crs(4326).")
+    parts = shapely.get_parts(shapely.get_parts(region.geometry.to_numpy()))
+    polygons = parts[(shapely.get_type_id(parts) == 3) & ~shapely.is_empty(parts)]
+    if not len(polygons):
+        raise InputError("The region holds no polygon. Give an outline, not points or lines.")
+    if not np.isfinite(shapely.get_coordinates(polygons)).all():
+        raise InputError("The region has a missing coordinate.")
+    if region.crs.is_geographic and np.abs(shapely.total_bounds(polygons)[1::2]).max() > 90:
+        raise InputError(
+            "The region has latitudes beyond 90 degrees. Its coordinates are swapped, or its CRS "
+            "is wrong."
+        )
+    return gpd.GeoSeries(shapely.force_2d(polygons), crs=region.crs)
+
+
+def covers(polygons: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Whether each place is in or on any of the polygons, which may touch or overlap."""
+    inside = np.zeros(len(places), bool)
+    order = np.argsort(places.real)
+    x, y = places.real[order], places.imag[order]
+    shapely.prepare(polygons)
+    for polygon, (left, bottom, right, top) in zip(polygons, shapely.bounds(polygons), strict=True):
+        strip = np.arange(np.searchsorted(x, left), np.searchsorted(x, right, "right"))
+        boxed = strip[(y[strip] >= bottom) & (y[strip] <= top)]
+        inside[order[boxed]] |= shapely.intersects_xy(polygon, x[boxed], y[boxed])
+    return inside

@@ -1,0 +1,1 @@
+"""Triangular meshes and their finite elements. Lengths are in km."""

@@ -1,0 +1,117 @@
+"""Meshes sized for a Matérn range, and how far a mesh's field is from the exact one."""
+
+from typing import NamedTuple
+
+import numpy as np
+import shapely
+
+from bayesaq.algebra.kernels import matern_correlation
+from bayesaq.algebra.spde import Elements
+from bayesaq.geography.plane import Plane, as_places, as_xy, diameter, nearest
+from bayesaq.geography.regions import covers
+from bayesaq.mesh.mesh import Mesh
+from bayesaq.mesh.triangulate import TooManyVertices
+
+#: The largest error in variance or correlation that goes unreported.
+TOLERANCE = 0.1
+#: Edges in a range. Fewer leave a ripple in maps of the sd, which dips inside each triangle.
+_EDGES = 12
+_MAX_VERTICES = 40_000
+_PROBES = 40
+
+
+def elements(mesh: Mesh) -> Elements:
+    """The arrays that the Matérn kernel is made of."""
+    return Elements(mesh.lumped_mass, mesh.stiffness, mesh.edges, mesh.projector)
+
+
+def _rung(length: float) -> float:
+    """Round to a ladder, so that a change in the last digits of a range changes no mesh."""
+    return float(2 ** (np.round(4 * np.log2(length)) / 4))
+
+
+def mesh_for(
+    plane: Plane, sites: np.ndarray, region: object, shortest: float, longest: float
+) -> Mesh | None:
+    """A mesh for ranges between two limits, or None if that takes too many vertices."""
+    extent = diameter(sites)
+    if region is not None:
+        bounds = shapely.bounds(plane.shapes(region))
+        extent = diameter(np.concatenate([sites, as_places(bounds.reshape(-1, 2))]))
+    edge = _rung(min(shortest / _EDGES, extent / 60))
+    margin = 2 * edge if region is not None else max(extent / 5, 2 * edge)
+    try:
+        return Mesh.build(
+            plane.points(sites),
+            region,
+            max_edge=edge,
+            offset=(margin, _rung(max(2 * longest, extent / 2))),
+            min_angle=26,
+            max_vertices=_MAX_VERTICES,
+            crs=plane.crs,
+        )
+    except TooManyVertices:
+        return None
+
+
+class Accuracy(NamedTuple):
+    """A mesh's field against the exact Matérn field, at the sites and across the region."""
+
+    range: float
+    least_variance: float  #: as a share of the exact one
+    most_variance: float
+    correlation_error: float
+    edge: float  #: the longest around those places
+    rim: float  #: their least distance from the boundary
+
+    @property
+    def error(self) -> float:
+        """The worst of the errors in variance and correlation."""
+        return max(1 - self.least_variance, self.most_variance - 1, self.correlation_error)
+
+    def complaint(self) -> str | None:
+        """What is wrong with the mesh and how to mend it, if anything is."""
+        if self.error < TOLERANCE:
+            return None
+        faults = []
+        if self.edge > self.range / 6 or self.rim > self.range:
+            faults.append(
+                f"too coarse (edges of {self.edge:.3g} km; {self.range / 10:.3g} would do)"
+            )
+        if self.rim <= self.range:
+            faults.append(f"too narrow (a rim of {self.rim:.3g} km; {2 * self.range:.3g} would do)")
+        return (
+            f"At the fitted range of {self.range:.3g} km the mesh is {' and '.join(faults)}. The "
+            f"field has {self.least_variance:.0%} to {self.most_variance:.0%} of its nominal "
+            f"variance, and correlations are off by up to {self.correlation_error:.2f}. Leave out "
+            "mesh= to have one sized for you."
+        )
+
+
+def measure(mesh: Mesh, range_: float, sites: np.ndarray, polygons: np.ndarray | None) -> Accuracy:
+    """Probe the mesh at some sites, at places spread over the region, and a little beside each."""
+    rng = np.random.default_rng(0)
+    if polygons is None:
+        polygons = np.array([shapely.multipoints(as_xy(sites)).convex_hull])
+    scattered = as_places(
+        rng.uniform(*shapely.total_bounds(polygons).reshape(2, 2), (50 * _PROBES, 2))
+    )
+    scattered = scattered[covers(polygons, scattered)][:_PROBES]
+    beside = scattered + range_ / 3 * np.exp(2j * np.pi * rng.random(len(scattered)))
+    probes = np.concatenate(
+        [rng.permutation(sites)[:_PROBES], scattered, beside[covers(polygons, beside)]]
+    )
+    probes = probes[mesh.longest_side(probes) < np.inf]
+
+    projector = mesh.projector(probes)
+    covariance = elements(mesh).covariance(range_, projector)
+    variance = np.diag(covariance)
+    exact = matern_correlation(np.abs(probes[:, None] - probes), range_)
+    return Accuracy(
+        range_,
+        float(variance.min()),
+        float(variance.max()),
+        float(np.abs(covariance / np.sqrt(np.outer(variance, variance)) - exact).max()),
+        float(mesh.longest_side(probes).max()),
+        float(nearest(probes, as_places(mesh.vertices[mesh.boundary]))[0].min()),
+    )

@@ -1,0 +1,1 @@
+"""Figures. Each function draws the arrays and tables that it is given."""

@@ -1,0 +1,1 @@
+"""Programs bound to data: sampling, fits, predictions, maps and storage."""

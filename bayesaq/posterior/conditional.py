@@ -1,0 +1,171 @@
+"""The Gaussian terms at any rows, given the data and one value of the hyperparameters.
+
+A block's covariance is a product of one over units and one over time. So its value at a new point
+is the kriging of its units at the same time, plus a remainder that is independent of all data.
+The solver gives the state at the units, and this module carries it to the rows.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from bayesaq.algebra.kernels import Prepared
+from bayesaq.algebra.regression import Normal
+from bayesaq.algebra.system import Smoothed, Solver
+from bayesaq.posterior.design import Design
+from bayesaq.posterior.rows import Rows
+from bayesaq.programs.terms import Gaussian, Term
+
+#: Relative to the variance, so that units which a kernel cannot tell apart still have a factor.
+_JITTER = 1e-11
+
+
+@dataclass(frozen=True)
+class Part:
+    """A part of the predictor: some terms and coefficients, with or without the offset."""
+
+    terms: Collection[int]
+    coefficients: np.ndarray  #: a mask
+    offset: bool
+
+
+class Reach:
+    """How some rows see one block. All that does not depend on hyperparameters is done once."""
+
+    def __init__(
+        self, design: Design, index: int, terms: Sequence[Term], rows: Rows, part: Part
+    ) -> None:
+        self.index, self.group = index, design.groups[index]
+        group, kernels = self.group, design.kernels
+        start = sum(each.size for each in design.groups[:index])
+        self.entries = slice(start, start + group.size)
+        self.positions, self.points, self.units = group.locate(rows)
+        self.loadings = rows.loading(group.covariate)
+        self.chosen = [i for i in group.members.terms if i in part.terms]
+        if len(self.chosen) < len(group.members.terms):
+            self.units = np.full_like(self.units, -1)  # The state holds only the terms' sum.
+
+        self._cross: dict[int, list[Prepared]] = {}
+        self._variance: dict[int, list[Prepared]] = {}
+        for i, factors in group.factors(terms):
+            if i in self.chosen:
+                sides = [(kernels(f), self.points[f.input], group.units[f.input]) for f in factors]
+                self._cross[i] = [kernel.between(new, old) for kernel, new, old in sides]
+                self._variance[i] = [kernel.variance(new) for kernel, new, _ in sides]
+        self._time_variance = np.ones(len(rows))
+        if (walk := design.layout.blocks[index].walk) is not None:
+            times, moments = np.unique(design.times(rows), return_inverse=True)
+            self._time_variance = walk.variance(times)(None)[moments]
+
+    def _covariances(self, given: "Conditional") -> np.ndarray:
+        cross = self.group.members.evaluate(given.gaussian.terms, self._cross)
+        return np.broadcast_to(cross, (len(self.units), self.group.size))
+
+    def weights(self, given: "Conditional", cross: np.ndarray | None = None) -> np.ndarray:
+        """Kriging weights, ``(points, units)``."""
+        inverse = given.inverse_roots[self.index]
+        weights = (self._covariances(given) if cross is None else cross) @ inverse.T @ inverse
+        known = np.flatnonzero(self.units >= 0)
+        weights[known] = 0
+        weights[known, self.units[known]] = 1
+        return weights
+
+    def krige(self, given: "Conditional") -> tuple[np.ndarray, np.ndarray]:
+        """The weights, and the variance of each row's remainder."""
+        cross = self._covariances(given)
+        weights = self.weights(given, cross)
+        variance = self.group.members.evaluate(given.gaussian.terms, self._variance)
+        remainder = np.maximum(variance - np.einsum("ij,ij->i", weights, cross), 0) * (
+            self.units < 0
+        )
+        return weights, remainder[self.positions] * self._time_variance * self.loadings**2
+
+
+class Query:
+    """Rows to predict at, sorted by time, with the part of the predictor that is wanted."""
+
+    def __init__(self, design: Design, terms: Sequence[Term], rows: Rows, part: Part) -> None:
+        self.times, firsts = np.unique(design.times(rows), return_index=True)
+        self.spans = [slice(*ends) for ends in zip(firsts, [*firsts[1:], len(rows)], strict=True)]
+        self.fixed = rows.fixed * part.coefficients
+        self.offset = rows.offset * part.offset
+        self.reaches = [
+            Reach(design, index, terms, rows, part)
+            for index, group in enumerate(design.groups)
+            if set(group.members.terms) & set(part.terms)
+        ]
+        self._size = design.layout.size
+        seen = [np.ones(len(rows))]
+        seen += [each for reach in self.reaches for each in (reach.positions, reach.loadings)]
+        #: Whether a time's rows see the state as the previous time's do, as on a grid.
+        self._repeats = [
+            k > 0 and all(np.array_equal(each[span], each[self.spans[k - 1]]) for each in seen)
+            for k, span in enumerate(self.spans)
+        ]
+
+    def by_time(self, weights: Sequence[np.ndarray]) -> Iterator[tuple[slice, np.ndarray]]:
+        """Each time's rows, with their loadings on the state and coefficients, ``(both, rows)``."""
+        for span, repeats in zip(self.spans, self._repeats, strict=True):
+            if not repeats:
+                loadings = np.zeros((self._size + self.fixed.shape[1], span.stop - span.start))
+                for reach, each in zip(self.reaches, weights, strict=True):
+                    loadings[reach.entries] = each[reach.positions[span]].T * reach.loadings[span]
+            loadings[self._size :] = self.fixed[span].T
+            yield span, loadings
+
+
+class State(NamedTuple):
+    """The joint posterior of the state and the coefficients, at each of some times."""
+
+    means: np.ndarray  #: (times, state + coefficients)
+    covariances: np.ndarray
+
+
+class Conditional:
+    """The model at one value of the hyperparameters."""
+
+    def __init__(self, design: Design, gaussian: Gaussian) -> None:
+        self.design, self.gaussian = design, gaussian
+        self.system = design.likelihood.system(gaussian)
+        self.roots = [
+            linalg.cholesky(each + (_JITTER * each.max() + 1e-300) * np.eye(len(each)), lower=True)
+            for each in self.system.covariances
+        ]
+        self.inverse_roots = [linalg.lapack.dtrtri(root, lower=True)[0] for root in self.roots]
+
+    def smooth(self, solver: Solver, extra: np.ndarray | None = None) -> tuple[Smoothed, Normal]:
+        """Smooth the data and any extra columns. Also returns the coefficients' posterior."""
+        regression = self.design.likelihood.regression
+        columns = regression.columns if extra is None else np.hstack([regression.columns, extra])
+        smoothed = solver.smooth(self.system, columns)
+        return smoothed, regression.integrate(smoothed.reduced, self.gaussian.coefficients)[1]
+
+    def state(self, solver: Solver) -> State:
+        """The posterior at the times that the solver was planned for."""
+        (_, means, covariances), coefficients = self.smooth(solver)
+        regression, (count, size, _) = self.design.likelihood.regression, means.shape
+
+        def stack(states: np.ndarray, own: np.ndarray) -> np.ndarray:
+            return np.concatenate([states, np.broadcast_to(own, (count, *own.shape))], axis=1)
+
+        mean = coefficients.mean[:, None]
+        spread = stack(
+            -means[:, :, 1:] @ (regression.triangle @ coefficients.root), coefficients.root
+        )
+        joint = spread @ spread.mT
+        joint[:, :size, :size] += covariances
+        return State(stack(means @ regression.residual(mean), mean)[:, :, 0], joint)
+
+    def moments(self, query: Query, state: State) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and variance of each row."""
+        kriged = [reach.krige(self) for reach in query.reaches]
+        mean = query.offset.copy()
+        variance = sum((remainder for _, remainder in kriged), np.zeros(len(mean)))
+        by_time = query.by_time([weights for weights, _ in kriged])
+        for (span, loadings), centre, spread in zip(by_time, *state, strict=True):
+            mean[span] += centre @ loadings
+            variance[span] += np.einsum("ij,ij->j", spread @ loadings, loadings)
+        return mean, np.maximum(variance, 0)

@@ -1,0 +1,151 @@
+"""The default sampler: Metropolis chains over proposals that do not depend on the current state.
+
+The proposal is fitted first, by rounds of importance sampling, and is then held fixed, so the
+chains are exact MCMC. No step needs a gradient.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import special
+
+from bayesaq.posterior import diagnostics
+from bayesaq.posterior.density import Density, Point
+from bayesaq.posterior.modes import Mode
+from bayesaq.posterior.proposal import Proposal, effective_size
+from bayesaq.posterior.samples import Samples
+
+_ROUNDS = 6
+#: How many times its planned length a chain may grow, in each attempt.
+_GROWTH = (3, 4, 12)
+#: Chains go on until they clear the limits of convergence by this much.
+_TARGET_ESS, _TARGET_R_HAT = 500, 1.009
+
+
+def planned_draws(density: Density) -> int:
+    """Draws in all chains. Small models have the longest tails, and can afford the most."""
+    return int(np.clip(400 * round((7e-4 / density.seconds) ** 2), 1200, 40_000))
+
+
+def planned_evaluations(density: Density, chains: int, draws: int | None) -> int:
+    """About how many evaluations `sample` takes."""
+    return 2 * _round_size(density) + (chains * draws if draws else planned_draws(density))
+
+
+def _round_size(density: Density) -> int:
+    return max(60 * density.dimension, planned_draws(density) // 8)
+
+
+class _Pool:
+    """Every evaluated point, weighted as one sample from the mixture of all proposals so far."""
+
+    def __init__(self) -> None:
+        self.rounds: list[tuple[Proposal, np.ndarray, np.ndarray]] = []
+
+    def refit(self, rng: np.random.Generator) -> tuple[Proposal, float]:
+        """A new proposal, and the share of its draws that should be effective."""
+        proposals, points, log_densities = zip(*self.rounds, strict=True)
+        positions, target = np.concatenate(points), np.concatenate(log_densities)
+        mixture = np.logaddexp.reduce(
+            [
+                proposal.log_density(positions) + np.log(len(own) / len(positions))
+                for proposal, own in zip(proposals, points, strict=True)
+            ]
+        )
+        proposal = Proposal.fit(positions, target, mixture, rng)
+        log_mass = special.logsumexp(target - mixture)
+        squares = special.logsumexp(2 * target - mixture - proposal.log_density(positions))
+        return proposal, float(np.exp(2 * log_mass - squares) / len(positions))
+
+    def effective_size(self) -> float:
+        return sum(effective_size(d - proposal.log_density(x)) for proposal, x, d in self.rounds)
+
+
+def _walk(log_weights: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    """Which proposal one chain holds after each step."""
+    held, current, path = 0, -np.inf, []
+    for step, (weight, threshold) in enumerate(
+        zip(log_weights.tolist(), thresholds.tolist(), strict=True)
+    ):
+        if weight > current + threshold:
+            held, current = step, weight
+        path.append(held)
+    return np.array(path)
+
+
+def _chains(
+    density: Density,
+    proposal: Proposal,
+    pool: _Pool,
+    chains: int,
+    draws: int,
+    growth: int,
+    rng: np.random.Generator,
+) -> tuple[Samples, bool]:
+    """Run the chains, and lengthen them while that promises convergence. Says if it came."""
+    burn, parts = 10, []
+    for more in [draws + burn] + [draws // 4] * (4 * (growth - 1)):
+        positions = proposal.sample(more * chains, rng)
+        points = density.points(
+            positions, rng.standard_normal((len(positions), density.coefficients))
+        )
+        pool.rounds.append((proposal, positions, points.log_density))
+        log_weights = points.log_density - proposal.log_density(positions)
+        parts.append((*points, positions, log_weights, np.log(rng.random(len(positions)))))
+
+        *fields, positions, log_weights, thresholds = map(np.concatenate, zip(*parts, strict=True))
+        held = np.array(
+            [
+                c + chains * _walk(log_weights[c::chains], thresholds[c::chains])
+                for c in range(chains)
+            ]
+        )
+        accepted, held = np.diff(held)[:, burn - 1 :] > 0, held[:, burn:]
+        kept = Point(*(field[held] for field in fields))
+        statistics = {"lp": kept.log_density, "accepted": accepted}
+        samples = Samples(
+            "independence", positions[held], kept.values, kept.coefficients, statistics
+        )
+
+        varied = np.concatenate([kept.values, kept.coefficients], axis=2)
+        varied = varied[:, :, (np.ptp(varied, axis=(0, 1)) > 0) | (not accepted.any())]
+        ess = diagnostics.ess(varied).min()
+        if (
+            ess >= max(_TARGET_ESS, held.size / 20)
+            and diagnostics.r_hat(varied).max() <= _TARGET_R_HAT
+        ):
+            return samples, True
+        if ess * growth * draws / held.shape[1] < _TARGET_ESS:
+            break
+    return samples, False
+
+
+def sample(
+    density: Density,
+    modes: Sequence[Mode],
+    chains: int,
+    draws: int | None,
+    rng: np.random.Generator,
+) -> tuple[Samples, bool]:
+    """Draw from the posterior, and say whether that went well.
+
+    With ``draws`` given, each chain has just that many. Otherwise chains that fall short are
+    lengthened, and then run again with a proposal that has learnt from them.
+    """
+    pool, proposal = _Pool(), Proposal.around(modes)
+    for _ in range(_ROUNDS):
+        positions = proposal.sample(_round_size(density), rng)
+        pool.rounds.append((proposal, positions, density(positions)))
+        proposal, efficiency = pool.refit(rng)
+        if efficiency > 0.6 and pool.effective_size() > planned_draws(density) / 8:
+            break
+
+    if draws is not None:
+        return _chains(density, proposal, pool, chains, draws, 1, rng)
+    for growth in _GROWTH:
+        length = max(planned_draws(density) // chains, 100)
+        samples, good = _chains(density, proposal, pool, chains, length, growth, rng)
+        if good:
+            break
+        proposal = pool.refit(rng)[0]
+    return samples, good

@@ -1,0 +1,235 @@
+"""Predictions on a grid, as a dataset that follows the CF conventions."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import shapely
+import xarray as xr
+
+from bayesaq import __version__, progress
+from bayesaq.data.columns import column, match_column
+from bayesaq.data.times import as_times, plain_times
+from bayesaq.errors import InputError
+from bayesaq.geography.grids import Grid
+from bayesaq.geography.plane import Plane, as_crs, as_xy, diameter, nearest, neighbour_distances
+from bayesaq.geography.points import check_points
+from bayesaq.geography.regions import as_region
+from bayesaq.posterior.request import STATISTICS, Request
+from bayesaq.posterior.support import SIZE
+from bayesaq.resources import check_memory
+from bayesaq.wording import counted, quoted
+
+if TYPE_CHECKING:
+    from bayesaq.posterior.fit import Fit
+    from bayesaq.posterior.model import Model
+
+_OUTLINE_POINTS = 20_000
+
+
+def _times(model: "Model", time: Any) -> pd.DataFrame:
+    """A row for each time to map. The first column is the model's finest time column."""
+    names = list(model.times.columns)
+    if time is None:
+        return model.times
+    if not names:
+        raise InputError("The model has no time factor, so a map takes no time=.")
+    if not isinstance(time, Mapping | pd.DataFrame):
+        if len(names) > 1:
+            raise InputError(
+                f"The model has the time columns {quoted(names)}. Give time= as a dict of them all."
+            )
+        time = {names[0]: list(time) if pd.api.types.is_list_like(time) else [time]}
+    table = pd.DataFrame(
+        time, index=None if any(map(pd.api.types.is_list_like, dict(time).values())) else [0]
+    )
+    if table.empty:
+        raise InputError("time is empty. Give at least one, or leave it out to map them all.")
+    times = pd.DataFrame({name: as_times(column(table, name)) for name in names})
+    return times.drop_duplicates(names[0], ignore_index=True)
+
+
+class _Layer:
+    """Covariates at points, from which each cell takes the nearest at its time."""
+
+    def __init__(self, points: Any, model: "Model", times: pd.DataFrame, names: list[str]) -> None:
+        points, self._plane = check_points(points, "covariates"), model.plane
+        self.values = {name: column(points, name) for name in names if match_column(points, name)}
+        places = self._plane.places(points.geometry)
+        timed = [name for name in times.columns[:1] if match_column(points, name)]
+        groups = [np.arange(len(points))]
+        if timed:
+            axis = model.encoder.axes[timed[0]]
+            by_time = pd.Series(groups[0]).groupby(axis.steps(column(points, timed[0]))).indices
+            groups = [by_time.get(step, []) for step in axis.steps(times[timed[0]])]
+        self._groups, self._repeats = (
+            [(rows, places[rows]) for rows in groups],
+            len(times) // len(groups),
+        )
+        for k, (rows, own) in enumerate(self._groups):
+            when = f" at {timed[0]} {times.iloc[k, 0]}" if timed else ""
+            if not len(rows):
+                raise InputError(f"covariates has no row{when}.")
+            if pd.Index(own).has_duplicates:
+                raise InputError(f"covariates has several rows for one place{when}. Keep one.")
+
+    def __call__(self, cells: gpd.GeoSeries) -> dict[str, Any]:
+        """The covariates of the cells, at the first time, then the next, and so on."""
+        places, picks = self._plane.places(cells), []
+        for k, (rows, own) in enumerate(self._groups):
+            if k == 0 or not np.array_equal(own, self._groups[k - 1][1]):
+                distance, which = nearest(places, own)
+                reach = 3 * np.quantile(neighbour_distances(own), 0.9)
+                if distance.max() > reach:
+                    raise InputError(
+                        f"covariates does not cover the map: {counted((distance > reach).sum(), 'cell')} "
+                        f"lie over {reach:.3g} km from its points. Map a smaller region."
+                    )
+            picks.append(rows[which])
+        chosen = np.tile(np.concatenate(picks), self._repeats)
+        return {name: values.array.take(chosen) for name, values in self.values.items()}
+
+
+def _default_region(model: "Model") -> gpd.GeoSeries:
+    if model.region is not None:
+        return model.region
+    sites, plane = model.encoder.sites, model.plane
+    hull = shapely.multipoints(as_xy(sites)).convex_hull.buffer(max(diameter(sites) / 20, 0.1))
+    return gpd.GeoSeries([shapely.transform(hull, lambda xy: xy / plane.unit)], crs=plane.crs)
+
+
+def _context(model: "Model", region: gpd.GeoSeries, grid: Grid) -> dict[str, np.ndarray]:
+    """The sites and outline, in the grid's units, as attributes for plots. NaN parts the rings."""
+    sites = grid.plane.places(model.plane.points(model.encoder.sites))
+    polygons, tolerance = grid.plane.shapes(region), grid.resolution / 8
+    while True:
+        rings = shapely.get_rings(
+            shapely.get_parts(shapely.simplify(polygons, tolerance, preserve_topology=False))
+        )
+        if shapely.get_num_coordinates(rings).sum() < _OUTLINE_POINTS:
+            break
+        tolerance *= 2
+    outline = np.concatenate(
+        [
+            [np.nan],
+            *(
+                np.append(shapely.get_coordinates(r) @ [1, 1j], complex(np.nan, np.nan))
+                for r in rings
+            ),
+        ]
+    )
+    return {
+        f"{name}_{axis}": part(places) / grid.plane.unit
+        for name, places in (("sites", sites), ("outline", outline))
+        for axis, part in (("x", np.real), ("y", np.imag))
+    }
+
+
+def _label(surface: xr.Dataset, request: Request, unit: str | None) -> None:
+    quantity, share = request.attributes["quantity"], f"{100 * request.level:g}%"
+    titles = {
+        "mean": f"posterior mean of {quantity}",
+        "sd": f"posterior standard deviation of {quantity}",
+        "median": f"posterior median of {quantity}",
+        "lower": f"lower limit of the central {share} interval of {quantity}",
+        "upper": f"upper limit of the central {share} interval of {quantity}",
+        "exceedance": f"probability that {quantity} exceeds the threshold",
+    }
+    units = {"units": unit} if unit and request.attributes["scale"] == "data" else {}
+    for name, layer in surface.data_vars.items():
+        own = {"units": "1"} if name == "exceedance" else units
+        layer.attrs = {"long_name": titles[str(name)], "grid_mapping": "crs"} | own
+    if "threshold" in surface.coords:
+        surface["threshold"].attrs = {"long_name": f"threshold of {quantity}"} | units
+
+
+def make(
+    fit: "Fit",
+    request: Request,
+    region: Any,
+    resolution: float | None,
+    time: Any,
+    covariates: Any,
+    unit: str | None,
+    crs: Any,
+) -> xr.Dataset:
+    """See `Fit.map`."""
+    model = fit.model
+    region = _default_region(model) if region is None else as_region(region)
+    plane = Plane.native(model.data.geometry) if crs is None else Plane(as_crs(crs))
+    grid, times = Grid.over(region, resolution, plane), _times(model, time)
+    shape = len(request.names), len(times), *grid.inside.shape
+    check_memory(
+        10.0 * np.prod(shape, dtype=float),
+        f"A map of {grid.inside.size:,} cells at {counted(len(times), 'time')}",
+        "Use a coarser resolution, or fewer times.",
+    )
+
+    sources = (
+        covariates
+        if isinstance(covariates, list | tuple)
+        else []
+        if covariates is None
+        else [covariates]
+    )
+    needed = [*model.covariates, *model.encoder.labels, *filter(None, [model.weights])]
+    constants = {key: x for each in sources if isinstance(each, Mapping) for key, x in each.items()}
+    layers = [
+        _Layer(each, model, times, needed) for each in sources if not isinstance(each, Mapping)
+    ]
+    given = {*map(str.lower, [*constants, *(name for layer in layers for name in layer.values)])}
+    if missing := [name for name in model.covariates if name.lower() not in given]:
+        raise InputError(
+            f"The map needs the covariates {quoted(missing, 20)}. Pass covariates= as a GeoDataFrame "
+            "of points that covers the region, or as a dict of constants."
+        )
+    if not all(map(pd.api.types.is_scalar, constants.values())):
+        raise InputError(
+            "A dict of covariates holds one value for each. Use points for ones that vary."
+        )
+
+    cells, slots = grid.cells().geometry, np.flatnonzero(grid.inside)
+    fit.check_places(model.plane.places(cells))
+    values, stride = np.full(shape, np.nan), fit.predictive.tile_size(len(times))
+    with progress.bar("Mapping", SIZE * len(cells) * len(times)) as advance:
+        for start in range(0, len(cells), stride):
+            tile = cells.iloc[start : start + stride]
+            table = (
+                times.loc[times.index.repeat(len(tile))].reset_index(drop=True).assign(**constants)
+            )
+            for layer in layers:
+                table = table.assign(**layer(tile))
+            table = gpd.GeoDataFrame(
+                table, geometry=tile.array.take(np.tile(np.arange(len(tile)), len(times)))
+            )
+            result = fit.summarise(fit.encode(table), request, advance)
+            values.reshape(*shape[:2], -1)[:, :, slots[start : start + stride]] = result.reshape(
+                *shape[:2], -1
+            )
+
+    surface = grid.dataset()
+    for name, layer_values in zip(STATISTICS, values, strict=False):
+        surface[name] = ("time", "y", "x"), layer_values
+    if request.thresholds:
+        surface["exceedance"] = ("threshold", "time", "y", "x"), values[len(STATISTICS) :]
+        surface.coords["threshold"] = list(request.thresholds)
+    if len(times.columns):
+        surface.coords["time"] = (
+            "time",
+            plain_times(times.iloc[:, 0]),
+            {"long_name": times.columns[0]},
+        )
+    else:
+        surface = surface.squeeze("time")
+    if (
+        unit is None
+        and match_column(model.data, "unit")
+        and column(model.data, "unit").nunique() == 1
+    ):
+        unit = str(column(model.data, "unit").dropna().iloc[0])
+    _label(surface, request, unit)
+    surface.attrs |= request.attributes | _context(model, region, grid)
+    surface.attrs |= {"formula": model.formula, "source": f"bayesaq {__version__}"}
+    return surface

@@ -1,0 +1,95 @@
+"""The No-U-Turn sampler on the hyperparameters, for posteriors that no proposal fits."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.infer.hmc import hmc
+
+from bayesaq.algebra.arrays import Array
+from bayesaq.posterior.density import Density, evaluate
+from bayesaq.posterior.modes import Mode
+from bayesaq.posterior.samples import Samples
+from bayesaq.wording import quoted
+
+WARM_UP = 300
+DRAWS = 1000
+#: The cost of a draw, in evaluations of the density: some ten gradients of four each.
+EVALUATIONS = 40
+_CHUNK = 10
+
+
+def _kernels() -> tuple[Callable[..., Any], Callable[..., Any]]:
+    def potential(program: Any, likelihood: Any) -> Callable[[Array], Array]:
+        noise = jnp.zeros(likelihood.regression.triangle.shape[1])
+        return lambda position: -evaluate(program, likelihood, position, noise).log_density
+
+    return hmc(potential_fn_gen=potential, algo="NUTS")
+
+
+@partial(jax.jit, static_argnames="fresh")
+def _advance(
+    arguments: Any, state: Any, position: Array, spread: Array, key: Array, fresh: bool
+) -> Any:
+    """Start a chain, or take it `_CHUNK` steps further."""
+    initialise, step = _kernels()  # NumPyro's `step` works only after `initialise` has run.
+    start = initialise(
+        position,
+        WARM_UP,
+        step_size=0.3,
+        inverse_mass_matrix=spread,
+        dense_mass=True,
+        target_accept_prob=0.93,
+        max_tree_depth=8,
+        model_args=arguments,
+        rng_key=key,
+    )
+    if fresh:
+        return start
+
+    def one(state: Any, _: None) -> tuple[Any, Any]:
+        state = step(state, model_args=arguments)
+        return state, (state.z, state.diverging, state.energy, state.num_steps, state.accept_prob)
+
+    return jax.lax.scan(one, state, length=_CHUNK)
+
+
+def sample(
+    density: Density, mode: Mode, chains: int, draws: int, rng: np.random.Generator
+) -> Samples:
+    """Run the chains one after another, from scattered points around the mode."""
+    runs = []
+    for _ in range(chains):
+        position = rng.multivariate_normal(mode.position, mode.covariance / 2)
+        start = position, mode.covariance, rng.integers(2**32, size=2, dtype=np.uint32)
+        state, chunks = _advance(density.arguments, None, *start, fresh=True), []
+        for _ in range(-(-(WARM_UP + draws) // _CHUNK)):
+            state, chunk = _advance(density.arguments, state, *start, fresh=False)
+            chunks.append(jax.device_get(chunk))
+            density.advance(_CHUNK * EVALUATIONS)
+        runs.append([np.concatenate(each)[WARM_UP:][:draws] for each in zip(*chunks, strict=True)])
+    positions, diverging, energy, steps, acceptance = map(np.array, zip(*runs, strict=True))
+
+    noise = rng.standard_normal((chains * draws, density.coefficients))
+    points = density.points(positions.reshape(chains * draws, -1), noise)
+    log_density, values, coefficients = (x.reshape(chains, draws, *x.shape[1:]) for x in points)
+    statistics = {
+        "lp": log_density,
+        "diverging": diverging,
+        "energy": energy,
+        "n_steps": steps,
+        "acceptance_rate": acceptance,
+    }
+    problems: tuple[str, ...] = ()
+    if diverging.mean() > 0.01:
+        unusual = np.abs(positions[diverging].mean(0) - positions.mean((0, 1))) / positions.std(
+            (0, 1)
+        )
+        problems = (
+            f"{diverging.mean():.0%} of the NUTS steps diverged, mostly at extreme values of "
+            f"{quoted([density.names[np.argmax(unusual)]])}",
+        )
+    return Samples("nuts", positions, values, coefficients, statistics, problems)

@@ -1,0 +1,193 @@
+"""The posterior-predictive layer: exact marginals and joint draws at any rows, on the model's scale."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from bayesaq.algebra.keyed import combine, keys_of
+from bayesaq.algebra.mixtures import Mixture
+from bayesaq.posterior.conditional import Conditional, Part, Query, State
+from bayesaq.posterior.design import Design
+from bayesaq.posterior.rows import Rows
+from bayesaq.posterior.surfaces import Stream, Surfaces
+from bayesaq.programs.terms import PLACE, Gaussian
+from bayesaq.resources import blas_threads
+
+#: Rows are taken in tiles of at most this many, with at most this many kriging weights.
+TILE_ROWS = 140_000
+_TILE_WEIGHTS = 6_000_000
+#: What is worked out for all hyperparameters is kept if it takes fewer bytes than this.
+_KEPT_BYTES = 200e6
+
+
+class Predictive:
+    """Mixes over a few values of the hyperparameters.
+
+    Parameters
+    ----------
+    support
+        Runs of the program, with equal weights. The same object may stand several times.
+    instrument_known
+        Whether the user stated the noise to be the instruments'.
+    """
+
+    def __init__(
+        self,
+        design: Design,
+        support: Sequence[Gaussian],
+        usual_weight: float,
+        instrument_known: bool,
+    ) -> None:
+        self.design, self.support, self.terms = design, support, support[0].terms
+        self._usual_weight, self._instrument_known = usual_weight, instrument_known
+        self._distinct = support[:1] if all(each is support[0] for each in support) else support
+        self._conditionals: dict[int, Conditional] = {}
+        self._states: tuple[np.ndarray, dict[int, State]] = np.empty(0), {}
+        self.whole = Part(range(len(self.terms)), np.ones(design.rows.fixed.shape[1], bool), True)
+
+    def _given(self, gaussian: Gaussian) -> Conditional:
+        given = self._conditionals.get(id(gaussian)) or Conditional(self.design, gaussian)
+        if 24 * self.design.layout.size**2 * len(self._distinct) < _KEPT_BYTES:
+            self._conditionals[id(gaussian)] = given
+        return given
+
+    @cached_property
+    def _announce(self) -> None:
+        """Tell each kernel, once, all the values of its parameter."""
+        for position, term in enumerate(self.terms):
+            for index, factor in enumerate(term.factors):
+                runs = [each.terms[position].factors[index] for each in self._distinct]
+                self.design.kernels(factor).expect([each.parameter for each in runs])
+
+    def _noise(
+        self, gaussian: Gaussian, rows: Rows, target: str | None
+    ) -> tuple[float, np.ndarray]:
+        """The variance of the air's fine-scale variation, and of each row's instrument."""
+        total = float(gaussian.noise_sd) ** 2
+        replicates = self.design.likelihood.replicates
+        instrument = total if self._instrument_known else replicates.instrument_variance(total)
+        air = (total - instrument) / self._usual_weight * (target is not None)
+        return air, np.maximum(total / rows.weights - air, 0) * (target == "measurement")
+
+    def tile_size(self, times: int = 1) -> int:
+        """How many places a tile holds, when each has this many rows."""
+        return max(min(TILE_ROWS // times, _TILE_WEIGHTS // self.design.layout.size), 1)
+
+    def _tiles(self, rows: Rows, part: Part) -> Iterator[tuple[np.ndarray, Rows, Query]]:
+        """Tiles that keep a place's rows together, since its kriging weights serve all times."""
+        places, times = pd.factorize(rows.inputs[PLACE])[0], self.design.times(rows)
+        order, start = np.argsort(places, kind="stable"), 0
+        sorted_places = places[order]
+        while start < len(order):
+            last = sorted_places[start] + self.tile_size()
+            stop = min(start + TILE_ROWS, int(np.searchsorted(sorted_places, last)))
+            if stop < len(order) and sorted_places[stop] > sorted_places[start]:
+                stop = int(np.searchsorted(sorted_places, sorted_places[stop]))
+            which = order[start:stop][np.argsort(times[order[start:stop]], kind="stable")]
+            tile, start = rows.take(which), stop
+            yield which, tile, Query(self.design, self.terms, tile, part)
+
+    def marginals(
+        self, rows: Rows, part: Part, target: str | None, advance: Callable[[int], None]
+    ) -> Iterator[tuple[np.ndarray, Mixture]]:
+        """Tile by tile, which rows they are and their distribution, which the next overwrites.
+
+        A target of None has no noise.
+        """
+        with blas_threads(self.design.layout.size):
+            self._announce  # noqa: B018
+            buffer = np.empty((2, len(self._distinct), min(len(rows), TILE_ROWS)))
+            for which, tile, query in self._tiles(rows, part):
+                if not np.array_equal(self._states[0], query.times):
+                    self._states = query.times, {}
+                solver, kept = (
+                    self.design.solver.plan(self.design.layout, query.times),
+                    self._states[1],
+                )
+                means, sds = buffer[:, :, : len(tile)]
+                for index, gaussian in enumerate(self._distinct):
+                    given = self._given(gaussian)
+                    state = kept.get(index) or given.state(solver)
+                    if state.covariances.nbytes * len(self._distinct) < _KEPT_BYTES:
+                        kept[index] = state
+                    means[index], variance = given.moments(query, state)
+                    sds[index] = np.sqrt(
+                        variance + sum(self._noise(gaussian, tile, target)) + 1e-30
+                    )
+                    advance(len(tile) * len(self.support) // len(self._distinct))
+                yield which, Mixture(means, sds)
+
+    def draws(
+        self,
+        rows: Rows,
+        part: Part,
+        target: str | None,
+        members: np.ndarray,
+        seed: int,
+        advance: Callable[[int], None],
+        coefficients: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """Joint draws, ``(draws, rows)``.
+
+        Draw k uses the hyperparameters ``support[members[k]]``, and ``coefficients[k]`` if given.
+        """
+        result = np.empty((len(members), len(rows)))
+        cells, instruments = _identities(rows)
+        # Draws are corrected a fixed number at a time, so that they share a compiled smoother.
+        width = 16 if len(members) < 2000 or len(rows) > 10_000 else 64
+        with blas_threads(self.design.layout.size):
+            for which, tile, query in self._tiles(rows, part):
+                solver = self.design.solver.plan(self.design.layout, query.times)
+                for member in np.unique(members):
+                    gaussian, own = self.support[member], np.flatnonzero(members == member)
+                    given, (air, instrument) = (
+                        self._given(gaussian),
+                        self._noise(gaussian, tile, target),
+                    )
+                    for batch in np.split(own, range(width, len(own), width)):
+                        surfaces = Surfaces(
+                            given, combine(seed, batch), int(combine(member, seed)[0])
+                        )
+                        known = None if coefficients is None else coefficients[batch].T
+                        values = surfaces.at(
+                            query, surfaces.posterior_state(solver, query.times, width, known)
+                        )
+                        if air:
+                            values += np.sqrt(air) * surfaces.white(Stream.AIR, cells[which])
+                        if instrument.any():
+                            noise = surfaces.white(Stream.INSTRUMENT, instruments[which])
+                            values += np.sqrt(instrument)[:, None] * noise
+                        result[np.ix_(batch, which)] = values.T
+                        advance(len(batch) * len(tile))
+        return result
+
+
+def _identities(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """Keys for each row's place and time, and for its instrument: repeated rows are several."""
+    cells = combine(0, *(keys_of(x) for key, x in rows.inputs.items() if key.role != "label"))
+    labelled = combine(cells, *(x for key, x in rows.inputs.items() if key.role == "label"))
+    return cells, combine(labelled, pd.Series(labelled).groupby(labelled).cumcount())
+
+
+def prior_draws(design: Design, runs: Sequence[Gaussian], rows: Rows, seed: int) -> np.ndarray:
+    """One simulated set of readings for each run of the program, ``(runs, rows)``."""
+    order = np.argsort(design.times(rows), kind="stable")
+    whole = Part(range(len(runs[0].terms)), np.ones(rows.fixed.shape[1], bool), True)
+    query, result = (
+        Query(design, runs[0].terms, rows.take(order), whole),
+        np.empty((len(runs), len(rows))),
+    )
+    with blas_threads(design.layout.size):
+        for index, gaussian in enumerate(runs):
+            surfaces = Surfaces(Conditional(design, gaussian), combine(seed, [index]), seed)
+            mean, root = gaussian.coefficients
+            coefficients = mean[:, None] + root @ surfaces.white(
+                Stream.COEFFICIENTS, np.arange(len(mean))
+            )
+            state = [np.vstack([each, coefficients]) for each in surfaces.prior_state(query.times)]
+            noise = surfaces.white(Stream.INSTRUMENT, np.arange(len(rows)))[:, 0]
+            result[index, order] = surfaces.at(query, np.array(state))[:, 0]
+            result[index] += gaussian.noise_sd / np.sqrt(rows.weights) * noise
+    return result

@@ -1,0 +1,90 @@
+"""What a prediction is asked for: which quantity, on which scale, and which statistics."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from bayesaq.algebra.mixtures import Mixture
+from bayesaq.errors import InputError, check_between, check_choice
+from bayesaq.posterior.conditional import Part
+from bayesaq.programs.response import Response
+
+if TYPE_CHECKING:
+    from bayesaq.posterior.fit import Fit
+
+STATISTICS = ("mean", "sd", "median", "lower", "upper")
+#: Rows at a time, so that the work stays in the processor's cache.
+_STRIDE = 1024
+
+
+@dataclass(frozen=True)
+class Request:
+    """The checked arguments that `predict`, `draws` and `map` share."""
+
+    part: Part
+    noise: str | None  #: the target, or None for a term, which has no noise
+    response: Response  #: without a transform, if the model's scale is wanted
+    level: float
+    thresholds: Sequence[float]
+    attributes: dict[Any, Any]
+
+    @classmethod
+    def of(
+        cls,
+        fit: "Fit",
+        target: str,
+        level: float,
+        scale: str | None,
+        thresholds: Any,
+        term: str | None,
+    ) -> Self:
+        check_choice("target", target, ("concentration", "measurement"))
+        check_between("level", level, 0, 1)
+        scale = ("data" if term is None else "model") if scale is None else scale
+        check_choice("scale", scale, ("data", "model"))
+        limits = np.atleast_1d(() if thresholds is None else thresholds)
+        if limits.ndim > 1 or limits.dtype.kind not in "iuf" or not np.isfinite(limits).all():
+            raise InputError(f"thresholds is {thresholds!r}; give numbers, such as [35, 50].")
+        if term is not None:
+            check_choice("term", term, fit.terms)
+            if scale == "data" or target == "measurement":
+                raise InputError(
+                    "A term is on the model's scale and has no noise. Leave out scale= and target=."
+                )
+
+        response = fit.model.response
+        quantity = response.column if scale == "data" else str(response)
+        attributes = {
+            "quantity": quantity if term is None else f"{term} term of {quantity}",
+            "target": target if term is None else "term",
+            "scale": scale,
+            "level": level,
+        }
+        return cls(
+            fit.predictive.whole if term is None else fit.terms[term],
+            target if term is None else None,
+            response if scale == "data" else Response(response.column),
+            level,
+            list(dict.fromkeys(limits.astype(float).tolist())),
+            attributes,
+        )
+
+    @property
+    def names(self) -> list[str]:
+        """Of the statistics, in order."""
+        return [*STATISTICS, *(f"above_{each:.10g}" for each in self.thresholds)]
+
+    def statistics(self, mixture: Mixture) -> np.ndarray:
+        """``(statistics, rows)``."""
+        probabilities = [0.5, (1 - self.level) / 2, (1 + self.level) / 2]
+        result = np.empty((len(self.names), mixture.means.shape[1]))
+        for start in range(0, result.shape[1], _STRIDE):
+            some = Mixture(*(np.ascontiguousarray(x[:, start : start + _STRIDE]) for x in mixture))
+            result[:, start : start + _STRIDE] = [
+                *self.response.moments(some),
+                *self.response.back(some.quantiles(probabilities)),
+                *(self.response.above(some, each) for each in self.thresholds),
+            ]
+        return result

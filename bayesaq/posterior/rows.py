@@ -1,0 +1,131 @@
+"""Tables as the arrays that terms read, by rules that are frozen at the training rows."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+from scipy.sparse import csgraph
+from scipy.spatial import KDTree
+
+from bayesaq.algebra.keyed import keys_of
+from bayesaq.data.columns import column, complete, label_keys, match_column, numbers, refuse
+from bayesaq.data.times import TimeAxis
+from bayesaq.geography.plane import Plane, as_xy, nearest
+from bayesaq.programs.covariates import Covariates
+from bayesaq.programs.formula import Formula
+from bayesaq.programs.terms import PLACE, Input
+
+#: Places within this many km of each other are one site.
+SAME_SITE = 0.001
+
+
+def distinct(columns: Iterable[np.ndarray], count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Number the distinct combinations of values. Returns each row's, and a row of each."""
+    codes = np.zeros(count, np.int64)
+    for values in columns:
+        more, levels = pd.factorize(values)
+        codes = pd.factorize(codes * len(levels) + more)[0]
+    examples = np.empty(codes.max(initial=-1) + 1, int)
+    examples[codes] = np.arange(count)
+    return codes, examples
+
+
+def check_weights(values: pd.Series) -> np.ndarray:
+    """Weights as an array, if all are positive."""
+    weights = complete(numbers(values))
+    refuse(values, weights <= 0, "is not positive", "Drop rows that should have no weight.")
+    return weights.to_numpy()
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Everything that a model reads from a table, except the response."""
+
+    inputs: dict[Input, np.ndarray]
+    fixed: np.ndarray
+    offset: np.ndarray
+    loadings: dict[str, np.ndarray]
+    weights: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.offset)
+
+    def take(self, which: np.ndarray) -> Self:
+        """Some of the rows."""
+        return type(self)(
+            {key: values[which] for key, values in self.inputs.items()},
+            self.fixed[which],
+            self.offset[which],
+            {key: values[which] for key, values in self.loadings.items()},
+            self.weights[which],
+        )
+
+    def loading(self, covariate: str | None) -> np.ndarray:
+        """What multiplies a term in each row."""
+        return np.ones(len(self)) if covariate is None else self.loadings[covariate]
+
+
+class Encoder:
+    """Turns tables into `Rows`. ``weights`` is a column's name."""
+
+    def __init__(
+        self,
+        formula: Formula,
+        training: gpd.GeoDataFrame,
+        plane: Plane,
+        axes: dict[str, TimeAxis],
+        weights: str | None,
+    ) -> None:
+        self.plane, self.axes, self.weights = plane, axes, weights
+        places = np.unique(plane.places(training.geometry))
+        tree = KDTree(as_xy(places))
+        near = tree.sparse_distance_matrix(tree, SAME_SITE)
+        site = csgraph.connected_components(near.tocsr(), directed=False)[1]
+        self._known = places, places[np.unique(site, return_index=True)[1]][site]
+        self.sites = np.unique(self._known[1])
+
+        self.times = {name: np.unique(steps) for name, steps in self._steps(training).items()}
+        middles = {name: float(steps.mean()) for name, steps in self.times.items()}
+        self.covariates = Covariates(formula, training, middles)
+        self.usual_weight = (
+            float(np.median(check_weights(column(training, weights)))) if weights else 1.0
+        )
+
+        inputs = [factor.input for term in formula.terms for factor in term.factors]
+        self.labels = list(dict.fromkeys(each.column for each in inputs if each.role == "label"))
+        at = self._places(training)
+        self._site_labels = {}
+        for name in self.labels:
+            pairs = pd.DataFrame({"site": at, "label": label_keys(column(training, name))})
+            sole = pairs.drop_duplicates().drop_duplicates("site", keep=False)
+            self._site_labels[name] = sole.set_index("site")["label"]
+
+    def _places(self, table: gpd.GeoDataFrame) -> np.ndarray:
+        codes, places = pd.factorize(self.plane.places(table.geometry))
+        distance, which = nearest(places, self._known[0])
+        return np.where(distance <= SAME_SITE, self._known[1][which], places)[codes]
+
+    def _steps(self, table: pd.DataFrame) -> dict[str, np.ndarray]:
+        return {name: axis.steps(column(table, name)) for name, axis in self.axes.items()}
+
+    def _labels(self, table: pd.DataFrame, name: str, places: np.ndarray) -> np.ndarray:
+        """Without the column, a site keeps its one label and any other place has a new one."""
+        if match_column(table, name) is not None:
+            return label_keys(column(table, name))
+        labels, known = keys_of(places), self._site_labels[name]
+        position = known.index.get_indexer(places)
+        labels[position >= 0] = known.to_numpy()[position[position >= 0]]
+        return labels
+
+    def __call__(self, table: gpd.GeoDataFrame) -> Rows:
+        places, times = self._places(table), self._steps(table)
+        inputs = {PLACE: places} | {Input("time", name): steps for name, steps in times.items()}
+        inputs |= {Input("label", name): self._labels(table, name, places) for name in self.labels}
+        if self.weights and match_column(table, self.weights) is not None:
+            weights = check_weights(column(table, self.weights))
+        else:
+            weights = np.full(len(table), self.usual_weight)
+        return Rows(inputs, *self.covariates(table, times), weights)

@@ -1,0 +1,126 @@
+"""Saved fits. A file holds arrays, text and tables, and loading one runs no code from it."""
+
+import io
+import json
+from dataclasses import asdict
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesaq import archive
+from bayesaq.data.times import TimeAxis
+from bayesaq.errors import InputError
+from bayesaq.files import PathLike
+from bayesaq.geography.plane import Plane, as_crs
+from bayesaq.mesh.mesh import Mesh
+from bayesaq.posterior.fit import Fit
+from bayesaq.posterior.model import Frozen, Model
+from bayesaq.programs.defaults import CoefficientPrior
+from bayesaq.programs.prior_text import decode_prior, encode_prior
+
+
+def _pack(table: gpd.GeoDataFrame) -> xr.Dataset:
+    """A table as the bytes of a GeoParquet file, which keeps every column's type."""
+    table = table.rename(columns=str)
+    table = table.loc[:, ~table.columns.duplicated()]
+    for name in table.columns[table.dtypes == object]:
+        if pd.api.types.infer_dtype(table[name]).startswith(("mixed", "unknown")):
+            table[name] = table[name].map(str, na_action="ignore")
+    table.attrs = {}
+    buffer = io.BytesIO()
+    table.to_parquet(buffer)
+    return xr.Dataset({"geoparquet": ("byte", np.frombuffer(buffer.getvalue(), np.uint8))})
+
+
+def _unpack(group: xr.Dataset) -> gpd.GeoDataFrame:
+    return gpd.read_parquet(io.BytesIO(group["geoparquet"].to_numpy().tobytes()))
+
+
+def save(fit: Fit, path: PathLike) -> None:
+    """See `Fit.save`."""
+    model = fit.model
+    description = {
+        "formula": model.formula,
+        "likelihood": model.likelihood,
+        "weights": model.weights,
+        "priors": {name: encode_prior(prior) for name, prior in model.priors.items()},
+        "crs": model.plane.crs.to_wkt(),
+        "axes": [asdict(axis) for axis in model.encoder.axes.values()],
+        "sizes_mesh": model.sizes_mesh,
+        "method": fit.method,
+        "seed": int(fit.seed),
+        "problems": fit.sampler_problems,
+        "parameters": list(fit.posterior),
+    }
+    centre, carry, root = model.program.coefficient_prior
+    groups = {
+        "fit": xr.Dataset(
+            {
+                # Parameters are named in the description, since netCDF forbids some of their names.
+                "posterior": (("parameter", "chain", "draw"), fit.posterior.to_dataarray().data),
+                "support": ("member", fit.support),
+                "prior_centre": ("coefficient", centre),
+                "prior_carry": (("coefficient", "stated"), carry),
+                "prior_root": (("coefficient", "free"), root),
+            },
+            attrs={"description": json.dumps(description)},
+        ),
+        "sample_stats": fit.sample_stats,
+        "data": _pack(model.table),
+    }
+    if model.region is not None:
+        groups["region"] = _pack(gpd.GeoDataFrame(geometry=model.region))
+    if model.mesh is not None:
+        groups["mesh"] = model.mesh.to_dataset()
+    archive.write(path, "fit", groups)
+
+
+def _restore(groups: dict[str, xr.Dataset]) -> Fit:
+    arrays, statistics = groups["fit"], groups["sample_stats"]
+    description = json.loads(arrays.attrs["description"])
+    mesh = Mesh.from_dataset(groups["mesh"]) if "mesh" in groups else None
+    frozen = Frozen(
+        Plane(as_crs(description["crs"])),
+        {axis["column"]: TimeAxis(**axis) for axis in description["axes"]},
+        CoefficientPrior(
+            *(arrays[f"prior_{name}"].to_numpy() for name in CoefficientPrior._fields)
+        ),
+        mesh,
+    )
+    model = Model(
+        description["formula"],
+        _unpack(groups["data"]),
+        region=_unpack(groups["region"]) if "region" in groups else None,
+        mesh=None if description["sizes_mesh"] else mesh or "exact",
+        likelihood=description["likelihood"],
+        priors={name: decode_prior(prior) for name, prior in description["priors"].items()},
+        weights=description["weights"],
+        _frozen=frozen,
+    )
+    draws = zip(description["parameters"], arrays["posterior"].to_numpy(), strict=True)
+    posterior = xr.Dataset({name: (("chain", "draw"), x) for name, x in draws}, statistics.coords)
+    support = arrays["support"].to_numpy()
+    return Fit(
+        model,
+        posterior,
+        statistics,
+        support,
+        description["method"],
+        description["seed"],
+        description["problems"],
+    )
+
+
+def load(path: PathLike) -> Fit:
+    """Read a fit that `Fit.save` wrote."""
+    kind, groups = archive.read(path)
+    if kind != "fit":
+        raise InputError(f"{path} holds a {kind}, not a fit. Read it with Mesh.load.")
+    try:
+        return _restore(groups)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except (KeyError, TypeError, ValueError, OSError) as error:
+        raise InputError(f"{path} is damaged: {error!r}") from None

@@ -1,0 +1,163 @@
+"""A formula's covariates, with their scaling, bases and levels frozen at the training rows."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import formulaic
+import numpy as np
+import pandas as pd
+from formulaic.errors import DataMismatchWarning, FormulaicError
+from formulaic.parser.types import Factor, Term
+
+from bayesaq.data.columns import column, complete, refuse
+from bayesaq.errors import InputError
+from bayesaq.programs.formula import Formula, TermSpec, factor_columns
+from bayesaq.programs.syntax import CONTEXT
+from bayesaq.wording import name_rows, quoted
+
+#: The most columns that a formula's fixed effects may have.
+MAX_COLUMNS = 2000
+_STRIDE = 100_000
+
+
+class Values(NamedTuple):
+    """Covariates at some rows."""
+
+    fixed: np.ndarray  #: (rows, coefficients)
+    offset: np.ndarray
+    loadings: dict[str, np.ndarray]  #: what multiplies Gaussian terms, by name
+
+
+class _Matrix:
+    """The columns that some terms give."""
+
+    def __init__(self, terms: Sequence[Term], training: pd.DataFrame) -> None:
+        factors = [factor for term in terms for factor in term.factors]
+        self.inputs = list(dict.fromkeys(n for factor in factors for n in factor_columns(factor)))
+        self._numeric = {n for n in self.inputs if column(training, n).dtype.kind in "iuf"}
+        self._spec: Any = formulaic.ModelSpec(
+            formula=formulaic.Formula(list(terms), _ordering="none"),
+            na_action="ignore",
+            output="numpy",
+        )
+        inputs = self._inputs(training)
+        for name in self.inputs:
+            self._check_role(inputs[name], factors)
+        self._spec = self._evaluate(inputs).model_spec
+        self.names = [str(name) for name in self._spec.column_names]
+
+    @staticmethod
+    def _check_role(values: pd.Series, factors: list[Factor]) -> None:
+        """Refuse a column that formulaic would silently expand into a level for each value."""
+        if values.name not in [factor.expr for factor in factors]:
+            return
+        if values.dtype.kind == "M":
+            raise InputError(
+                f"Column {values.name!r} holds dates. Put it in a time factor, such as "
+                f"rw1({values.name}), or take a part of it, as in C({values.name}.dt.month)."
+            )
+        if values.dtype.kind == "O":
+            text = pd.to_numeric(values, errors="coerce").isna()
+            if 0 < text.mean() < 0.5:
+                remedy = f"Correct it, or write C({values.name}) if these are categories."
+                refuse(values, text, "is not a number", remedy)
+            if values.nunique() > MAX_COLUMNS:
+                raise InputError(
+                    f"Column {values.name!r} has over {MAX_COLUMNS:,} levels. Use iid({values.name})."
+                )
+
+    def _inputs(self, table: pd.DataFrame) -> pd.DataFrame:
+        inputs = pd.DataFrame(index=table.index)
+        for name in self.inputs:
+            values = complete(column(table, name))
+            if name in self._numeric:
+                converted = pd.to_numeric(values, errors="coerce")
+                refuse(values, converted.isna(), "is not a number", "It held numbers in the fit.")
+                values = converted.astype(float) if converted.dtype.kind == "b" else converted
+                values = pd.Series(values.to_numpy(), values.index)
+            elif isinstance(values.dtype, pd.CategoricalDtype):
+                values = values.cat.remove_unused_categories()
+            elif values.dtype.kind == "O":
+                values = values.astype(object)
+            inputs[name] = values
+        return inputs
+
+    def _evaluate(self, inputs: pd.DataFrame) -> Any:
+        with warnings.catch_warnings(), np.errstate(all="ignore"):
+            warnings.simplefilter("error", DataMismatchWarning)
+            try:
+                return self._spec.get_model_matrix(inputs.reset_index(drop=True), context=CONTEXT)
+            except DataMismatchWarning as unseen:
+                levels = str(unseen).partition("{")[2].partition("}")[0]
+                raise InputError(
+                    f"The fit never saw the levels {levels} (covariates: {quoted(self.inputs, 20)}). "
+                    "Use levels from the data, or model the column as iid(column)."
+                ) from None
+            except (FormulaicError, ValueError, TypeError) as error:
+                raise InputError(f"The formula's covariates cannot be evaluated: {error}") from None
+
+    def __call__(self, table: pd.DataFrame) -> np.ndarray:
+        if not self.inputs:
+            return np.ones((len(table), len(self.names)))
+        inputs, matrix = self._inputs(table), np.empty((len(table), len(self.names)))
+        for start in range(0, len(table), _STRIDE):
+            matrix[start : start + _STRIDE] = self._evaluate(inputs.iloc[start : start + _STRIDE])
+        if (bad := ~np.isfinite(matrix)).any():
+            first = np.argmax(bad.any(axis=0))
+            raise InputError(
+                f"The covariate {self.names[first]} is not finite in "
+                f"{name_rows(table.index[bad[:, first]])}. Correct the values, or its transform."
+            )
+        return matrix
+
+
+class Covariates:
+    """Evaluates the fixed effects, the offset and the loadings of Gaussian terms at any rows.
+
+    ``middles`` holds the mean training time of each time column, about which slopes turn.
+    """
+
+    def __init__(
+        self, formula: Formula, training: pd.DataFrame, middles: Mapping[str, float]
+    ) -> None:
+        self._middles = middles
+        self._fixed = _Matrix(formula.fixed, training)
+        self._offsets = _Matrix(formula.offsets, training)
+        self._specs = [*formula.terms, *formula.slopes.values()]
+        self._products = {
+            spec.covariates: _Matrix([Term(spec.covariates)], training)
+            for spec in self._specs
+            if spec.covariates
+        }
+        #: The term that each slope among the coefficients belongs to, by its loading.
+        self.slopes = {key: spec for spec in formula.slopes.values() for key in self.loadings(spec)}
+        self.names = self._fixed.names + [
+            name + (f"[{key}]" if len(self.loadings(spec)) > 1 else "")
+            for name, spec in formula.slopes.items()
+            for key in self.loadings(spec)
+        ]
+        if len(self.names) > MAX_COLUMNS:
+            raise InputError(
+                f"The formula has {len(self.names):,} coefficients; the limit is {MAX_COLUMNS:,}."
+            )
+        matrices = [self._fixed, self._offsets, *self._products.values()]
+        self.inputs = list(dict.fromkeys(name for matrix in matrices for name in matrix.inputs))
+
+    def loadings(self, spec: TermSpec) -> list[Any]:
+        """The names of a term's loadings: one for each level of a category, and None for none."""
+        names = self._products[spec.covariates].names if spec.covariates else [None]
+        return [f"{name or ''}*{spec.slope}" if spec.slope else name for name in names]
+
+    def __call__(self, table: pd.DataFrame, times: Mapping[str, np.ndarray]) -> Values:
+        products = {key: matrix(table) for key, matrix in self._products.items()}
+        loadings = {}
+        for spec in self._specs:
+            values = products.get(spec.covariates, np.ones((len(table), 1)))
+            if spec.slope:
+                values = values * (times[spec.slope] - self._middles[spec.slope])[:, None]
+            loadings |= {
+                key: each for key, each in zip(self.loadings(spec), values.T, strict=True) if key
+            }
+        fixed = np.column_stack([self._fixed(table), *(loadings[key] for key in self.slopes)])
+        return Values(fixed, self._offsets(table).sum(axis=1), loadings)

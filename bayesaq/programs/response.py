@@ -1,0 +1,85 @@
+"""The response and its transform, forward and back."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bayesaq.algebra.mixtures import Mixture
+from bayesaq.data.columns import column, numbers, refuse
+
+_MISSING_CODES = (-999, -9999, -99999, -999.9, -999.99)
+
+
+@dataclass(frozen=True)
+class Response:
+    """``transform(column + shift)``, where the transform is "log", "sqrt" or none."""
+
+    column: str
+    transform: str | None = None
+    shift: float = 0.0
+
+    def __str__(self) -> str:
+        inner = (
+            f"{self.column} {'+-'[self.shift < 0]} {abs(self.shift):g}"
+            if self.shift
+            else self.column
+        )
+        return f"{self.transform}({inner})" if self.transform else inner
+
+    def observed(self, table: pd.DataFrame) -> pd.Series:
+        """The checked readings on the data's scale, with NaN where there is none."""
+        values = numbers(column(table, self.column))
+        refuse(
+            values, values.isin(_MISSING_CODES), "has a code for no reading", "Replace it with NaN."
+        )
+        shifted = values + self.shift
+        if self.transform == "log":
+            refuse(
+                values,
+                shifted <= 0,
+                f"is {0 - self.shift:g} or less, where {self} does not exist,",
+                f"Model sqrt({self.column}), which takes zeros and small negative readings, or "
+                f"add a constant, as in log({self.column} + {self.shift + 1:g}), or drop the rows.",
+            )
+        if self.transform == "sqrt":
+            refuse(
+                values,
+                shifted < -max(shifted.quantile(0.95), 0),
+                "is too far below zero to be instrument noise",
+                "Replace codes for no reading with NaN, or model it without sqrt().",
+            )
+        return values
+
+    def forward(self, values: np.ndarray) -> np.ndarray:
+        """To the model's scale. A negative reading keeps its sign under the square root."""
+        shifted = np.asarray(values, float) + self.shift
+        if self.transform == "log":
+            return np.log(shifted, out=np.full_like(shifted, -np.inf), where=shifted > 0)
+        return np.sign(shifted) * np.sqrt(np.abs(shifted)) if self.transform else shifted
+
+    def back(self, values: np.ndarray) -> np.ndarray:
+        """To the data's scale. A square root stops at zero."""
+        if self.transform == "log":
+            return np.exp(values) - self.shift
+        return (np.maximum(values, 0) ** 2 if self.transform else values) - self.shift
+
+    def moments(self, mixture: Mixture) -> tuple[np.ndarray, np.ndarray]:
+        """The exact mean and sd, on the data's scale, of a mixture on the model's."""
+        means, variances = mixture.means, mixture.sds**2
+        if self.transform == "log":
+            means = np.exp(means + variances / 2)
+            variances = means**2 * np.expm1(variances)
+        elif self.transform == "sqrt":
+            m, v, z = means, variances, means / mixture.sds
+            above, edge = special.ndtr(z), mixture.sds * np.exp(-z * z / 2) / np.sqrt(2 * np.pi)
+            means = (m * m + v) * above + m * edge
+            fourth = (m**4 + 6 * m * m * v + 3 * v * v) * above + m * (m * m + 5 * v) * edge
+            variances = np.maximum(fourth - means**2, 0)
+        return means.mean(axis=0) - self.shift, np.sqrt(variances.mean(axis=0) + means.var(axis=0))
+
+    def above(self, mixture: Mixture, threshold: float) -> np.ndarray:
+        """The probability of exceeding a threshold on the data's scale."""
+        limit = float(self.forward(np.array(threshold)))
+        return mixture.above(-np.inf if self.transform == "sqrt" and limit < 0 else limit)

@@ -1,0 +1,116 @@
+"""The Python that a formula may hold.
+
+Formulaic evaluates its factors as Python, and formulas arrive in saved fits and study files. So
+every factor's syntax tree is checked against an allow-list first.
+"""
+
+import ast
+import re
+
+import numpy as np
+from formulaic.transforms import TRANSFORMS
+
+from bayesaq.errors import InputError
+from bayesaq.wording import listing
+
+_NUMPY = ["log", "log10", "log2", "log1p", "exp", "sqrt", "abs", "sin", "cos", "tanh", "floor", "minimum", "maximum"]
+_FORMULAIC = ["C", "I", "center", "scale", "standardize", "poly", "bs", "cr", "cs", "cc"]
+_CONTRASTS = [f"contr.{name}" for name in ("treatment", "sum", "helmert", "diff", "poly")]
+_FUNCTIONS = {*_NUMPY, *(f"np.{name}" for name in _NUMPY), *_FORMULAIC, *_CONTRASTS}
+_CONSTANTS = {"np.pi", *_CONTRASTS}
+_CALENDAR = {"year", "quarter", "month", "day", "dayofweek", "dayofyear", "hour"}
+_OPERATORS = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.BitAnd, ast.BitOr)
+_MAX_DEGREE = 500
+
+#: What formulaic may use beside its own transforms.
+CONTEXT = {name: getattr(np, name) for name in _NUMPY if name not in TRANSFORMS}
+
+
+class Expression:
+    """One factor of a formula, parsed. Backticks quote a column whose name is no identifier."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self._quoted = re.findall(r"`([^`]*)`", text)
+        code = re.sub(r"`([^`]*)`", lambda found: f"_quoted_{self._quoted.index(found[1])}", text)
+        try:
+            self.tree = ast.parse(code.strip(), mode="eval").body
+        except (SyntaxError, ValueError, RecursionError):
+            raise self.error("is not valid. Put backticks around an unusual column name") from None
+
+    def error(self, problem: str) -> InputError:
+        """An error about this factor."""
+        return InputError(f"In the formula, {self.text} {problem}.")
+
+    @property
+    def function(self) -> str | None:
+        """The name of the outermost call."""
+        return ast.unparse(self.tree.func) if isinstance(self.tree, ast.Call) else None
+
+    def name(self, node: ast.expr) -> str:
+        """The column that a node names."""
+        if not isinstance(node, ast.Name):
+            raise self.error(f"has {ast.unparse(node)} where the name of a column is needed")
+        quoted = re.fullmatch(r"_quoted_(\d+)", node.id)
+        return (
+            self._quoted[int(quoted[1])]
+            if quoted and int(quoted[1]) < len(self._quoted)
+            else node.id
+        )
+
+    def literal(self, node: ast.expr) -> object:
+        """The number, text or list that a node spells out."""
+        try:
+            return ast.literal_eval(node)
+        except (ValueError, TypeError):
+            raise self.error(
+                f"has {ast.unparse(node)} where a number or quoted text is needed"
+            ) from None
+
+    def columns(self, node: ast.expr | None = None) -> list[str]:
+        """The columns that the expression reads. Anything off the allow-list is refused."""
+        node = node or self.tree
+        match node:
+            case ast.Name():
+                return [self.name(node)]
+            case ast.Constant():
+                return []
+            case ast.Attribute() if ast.unparse(node) in _CONSTANTS:
+                return []
+            case ast.Attribute(ast.Attribute(ast.Name() as dates, "dt"), part) if part in _CALENDAR:
+                return [self.name(dates)]
+            case ast.Call(function, arguments, keywords) if ast.unparse(function) in _FUNCTIONS:
+                inner = [*arguments, *(keyword.value for keyword in keywords)]
+                sizes = [
+                    n.value
+                    for n in inner
+                    if isinstance(n, ast.Constant) and isinstance(n.value, int)
+                ]
+                if ast.unparse(function) in _FORMULAIC[5:] and max(sizes, default=0) > _MAX_DEGREE:
+                    raise self.error(f"asks for more than {_MAX_DEGREE} columns")
+            case ast.Call(function):
+                raise self.error(
+                    f"calls {ast.unparse(function)}, which is not allowed there. Terms are matern, "
+                    "exponential, iid, ar1, rw1, rw2, spacetime and offset; covariates may use "
+                    f"{listing([*_NUMPY, *_FORMULAIC], 30)}. Compute anything else as a column"
+                )
+            case ast.BinOp(left, ast.Pow(), right) if self.columns(left) or self.columns(right):
+                inner = [left, right]
+            case ast.BinOp(left, operator, right) if isinstance(operator, _OPERATORS):
+                inner = [left, right]
+                for each in inner:
+                    if isinstance(each, ast.List | ast.Tuple) or (
+                        isinstance(each, ast.Constant) and isinstance(each.value, str | bytes)
+                    ):
+                        raise self.error("does arithmetic on text or a list")
+            case ast.UnaryOp(_, operand):
+                inner = [operand]
+            case ast.Compare(left, _, others):
+                inner = [left, *others]
+            case ast.List(items) | ast.Tuple(items):
+                inner = list(items)
+            case _:
+                raise self.error(
+                    f"holds {ast.unparse(node)}, which is not allowed. Compute it as a column"
+                )
+        return [name for each in inner for name in self.columns(each)]

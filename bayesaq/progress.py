@@ -1,0 +1,53 @@
+"""Progress bars and notes, on standard error."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from time import monotonic
+
+from rich import progress
+from rich.console import Console
+
+_DELAY = 1.0
+_LOG_INTERVAL = 15.0
+
+
+def note(message: str) -> None:
+    """Tell the user something that is not a result."""
+    Console(stderr=True).print(message, markup=False, highlight=False, soft_wrap=True)
+
+
+def duration(seconds: float) -> str:
+    """``'40 seconds'``, ``'3 minutes'`` or ``'2 hours'``."""
+    for unit, length in (("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.0f} {unit}"
+    return f"{seconds:.0f} seconds"
+
+
+@contextmanager
+def bar(title: str, total: int | None, show: bool = True) -> Iterator[Callable[[int], None]]:
+    """Yield a function that advances a bar. Quick work shows nothing; a log gets a line at times."""
+    console = Console(stderr=True)
+    live = console.is_terminal or console.is_jupyter
+    display = progress.Progress(console=console, transient=True, auto_refresh=False)
+    task = display.add_task(title, total=total)
+    due = monotonic() + (_DELAY if live else _LOG_INTERVAL)
+
+    def advance(amount: int) -> None:
+        nonlocal due
+        display.advance(task, amount)
+        if not show or monotonic() < due:
+            return
+        due = monotonic() + (0.2 if live else _LOG_INTERVAL)
+        if live:
+            display.start()
+            display.refresh()
+        else:
+            done = display.tasks[0]
+            note(f"{title}: {done.percentage:.0f}%" if total else f"{title}: step {done.completed}")
+
+    try:
+        yield advance
+    finally:
+        if display.live.is_started:
+            display.stop()

@@ -1,0 +1,120 @@
+"""The report: one HTML file that needs nothing else."""
+
+import base64
+import io
+from pathlib import Path
+
+import jinja2
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib import pyplot
+from matplotlib.figure import Figure
+
+import bayesaq as aq
+from bayesaq.data.columns import column
+from bayesaq.data.times import as_times, plain_times
+from bayesaq.files import replacing
+from bayesaq.plots.posterior import plot_readings, plot_residuals, plot_trends
+from bayesaq.programs.prior_text import describe_prior
+from bayesaq.study.spec import Study
+from bayesaq.wording import short
+
+_MOST_MAPS = 4
+_METHODS = {
+    "independence": "Independence Metropolis chains, with the Gaussian terms integrated out exactly.",
+    "nuts": "The No-U-Turn sampler, with the Gaussian terms integrated out exactly.",
+    "mode": "A point estimate of the hyperparameters. Intervals leave out their uncertainty.",
+    "exact": "Exact draws, since every hyperparameter is fixed.",
+}
+
+
+def _image(figure: Figure) -> str:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=110, bbox_inches="tight")
+    pyplot.close(figure)
+    return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
+
+
+def _number(value: float, sd: float) -> str:
+    """A value to the second digit of its sd."""
+    if np.isnan(value):
+        return ""
+    if not 1e-7 < sd < 1e7:
+        return f"{value:.4g}"
+    return f"{value:,.{max(1 - int(np.floor(np.log10(sd))), 0)}f}"
+
+
+def _facts(model: aq.Model, file: Path) -> dict[str, str]:
+    readings = model.response.observed(model.data)
+    facts = {
+        "File": file.name,
+        "Readings": f"{len(model.data):,}",
+        "Rows left out for lack of a response": f"{len(model.left_out):,}",
+        "Sites": f"{len(model.encoder.sites):,}",
+        model.response.column: f"{readings.min():.4g} to {readings.max():.4g}, median {readings.median():.4g}",
+    }
+    for name, axis in model.encoder.axes.items():
+        times = np.unique(plain_times(as_times(column(model.data, name))))
+        facts[name] = (
+            f"{len(times):,} values, {short(times[0])} to {short(times[-1])}, step {axis.describe_step()}"
+        )
+    return facts
+
+
+def _maps(surface: xr.Dataset | None) -> list[Figure]:
+    if surface is None:
+        return []
+    times = surface["time"].to_numpy() if "time" in surface.dims else np.array([None])
+    chosen = np.unique(np.linspace(0, len(times) - 1, _MOST_MAPS).round().astype(int))
+    figures = [aq.plot_map(surface, time) for time in times[chosen][::-1]]
+    return [figures[0], aq.plot_map(surface, None, ["lower", "median", "upper"]), *figures[1:]]
+
+
+def write_report(
+    path: Path,
+    study: Study,
+    fit: aq.Fit,
+    summary: pd.DataFrame,
+    trends: pd.DataFrame,
+    surface: xr.Dataset | None,
+) -> None:
+    """Show the maps, the data, the posterior, the diagnostics and the mesh."""
+    model, quantity = fit.model, str(fit.model.response)
+    times = (
+        plain_times(as_times(column(model.data, model.times.columns[0])))
+        if len(model.times.columns)
+        else None
+    )
+    readings = model.response.observed(model.data).to_numpy()
+    fitted = fit.predict(scale="model")["mean"].to_numpy()
+    sites = model.data.geometry.to_wkb().to_numpy()
+    with pyplot.ioff():
+        images = {
+            "maps": [_image(each) for each in _maps(surface)],
+            "readings": _image(plot_readings(times, readings, sites, model.response.column)),
+            "posterior": _image(fit.plot()),
+            "trends": len(trends) and _image(plot_trends(trends, quantity)),
+            "residuals": _image(plot_residuals(model.values, fitted, quantity)),
+            "mesh": fit.mesh and _image(fit.mesh.plot(model.data, model.region)),
+        }
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("bayesaq.study", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.filters |= {"number": _number}
+    page = environment.get_template("report.html").render(
+        study=study,
+        fit=fit,
+        facts=_facts(model, study.data.path),
+        summary=summary,
+        priors={name: describe_prior(prior) for name, prior in model.priors.items()},
+        method=_METHODS[fit.method],
+        surface=surface,
+        images=images,
+        version=aq.__version__,
+    )
+    with replacing(path) as scratch:
+        scratch.write_text(page, encoding="utf-8")

@@ -1,0 +1,119 @@
+"""Running a study file, through the public interface alone."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import geopandas as gpd
+import xarray as xr
+
+import bayesaq as aq
+from bayesaq.data.export import write_csv
+from bayesaq.files import PathLike
+from bayesaq.programs.prior_text import decode_prior
+from bayesaq.progress import note
+from bayesaq.study import spec
+from bayesaq.study.report import write_report
+
+OUTPUTS = (
+    "fit.nc",
+    "summary.csv",
+    "trends.csv",
+    "fitted.csv",
+    "predictions.csv",
+    "map.nc",
+    "map.tif",
+    "report.html",
+)
+
+
+class Results(NamedTuple):
+    """What a study gave."""
+
+    fit: aq.Fit
+    surface: xr.Dataset | None
+    report: Path
+
+
+def _read(table: spec.Table, like: spec.Table) -> gpd.GeoDataFrame:
+    """Read a table. One that gives no options of its own is taken to be written like the data."""
+    options = [
+        {key: x for key, x in each.arguments("path").items() if key in spec.Table.model_fields}
+        for each in (table, like)
+    ]
+    options[1].pop("sheet", None)
+    return aq.read_monitors(table.path, **(options[0] or options[1]))
+
+
+def _mesh(section: spec.MeshSection, monitors: Any, region: Any, inputs: list[Path]) -> Any:
+    if section.exact:
+        return "exact"
+    if section.file:
+        return aq.Mesh.load(section.file)
+    recipe = (
+        spec.read_toml(section.recipe, spec.Recipe, inputs).arguments() if section.recipe else {}
+    )
+    recipe |= section.arguments("recipe", "exact")
+    return aq.Mesh.build(monitors, region, **recipe) if recipe else None
+
+
+def _map(fit: aq.Fit, study: spec.Study, layer: gpd.GeoDataFrame | None) -> xr.Dataset | None:
+    """The map that the study asks for. If it is silent: the last time, where that is possible."""
+    options, model = study.map.arguments("covariates", "constants"), fit.model
+    if "map" not in study.model_fields_set and model.covariates:
+        return None
+    if "time" not in options and len(model.times.columns):
+        options["time"] = model.times.tail(1)
+    sources = [each for each in (study.map.constants, layer) if each is not None]
+    return fit.map(covariates=sources, **options)
+
+
+def _beside(table: gpd.GeoDataFrame, predictions: Any) -> gpd.GeoDataFrame:
+    """The table's columns, then its predictions, which give way where names clash."""
+    return table.assign(
+        **{f"predicted_{n}" if n in table else n: x.to_numpy() for n, x in predictions.items()}
+    )
+
+
+def run_study(path: PathLike, out: PathLike) -> Results:
+    """Run a study file, and write its fit, tables, maps and report to the folder ``out``."""
+    inputs: list[Path] = []
+    study, folder = spec.read_toml(path, spec.Study, inputs), Path(out).expanduser()
+    monitors = aq.read_monitors(study.data.path, **study.data.arguments("path"))
+    region = study.model.region and aq.read_region(study.model.region)
+    layer = study.map.covariates and _read(study.map.covariates, study.data)
+    places = study.predict and _read(study.predict, study.data)
+    model = aq.Model(
+        study.model.formula,
+        monitors,
+        region=region,
+        mesh=_mesh(study.mesh, monitors, region, inputs),
+        likelihood=study.model.likelihood,
+        weights=study.model.weights,
+        priors={name: decode_prior(prior) for name, prior in study.model.priors.items()},
+    )
+    for name in OUTPUTS:
+        if (folder / name).exists() and any((folder / name).samefile(each) for each in inputs):
+            raise aq.InputError(
+                f"The results would overwrite the input {folder / name}. Choose another folder."
+            )
+    folder.mkdir(parents=True, exist_ok=True)
+
+    note(f"Fitting {str(model).removeprefix('<Model ').removesuffix('>')}")
+    fit = model.fit(**study.fit.arguments())
+    fit.save(folder / "fit.nc")
+    summary, trends = fit.summary(), fit.trends()
+    write_csv(summary.reset_index(), folder / "summary.csv")
+    if len(trends):
+        write_csv(trends.reset_index(), folder / "trends.csv")
+    write_csv(_beside(model.data, fit.predict()), folder / "fitted.csv")
+    if study.predict:
+        options = study.predict.arguments(*spec.Table.model_fields)
+        write_csv(_beside(places, fit.predict(places, **options)), folder / "predictions.csv")
+
+    note("Writing the maps and the report")
+    surface = _map(fit, study, layer)
+    if surface is not None:
+        aq.write_netcdf(surface, folder / "map.nc")
+        aq.write_geotiff(surface, folder / "map.tif")
+    write_report(folder / "report.html", study, fit, summary, trends, surface)
+    return Results(fit, surface, folder / "report.html")

@@ -1,0 +1,158 @@
+"""The study file's schema. Its keys are the arguments of the functions that they feed."""
+
+import os
+import tomllib
+from datetime import date, datetime
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
+
+from bayesaq.errors import InputError
+from bayesaq.files import PathLike, decode, existing
+
+_DATA_VARIABLE = "BAYESAQ_DATA"
+_MAX_BYTES = 1_000_000
+Schema = TypeVar("Schema", bound=pydantic.BaseModel)
+
+
+def _resolve(path: Path, info: ValidationInfo) -> Path:
+    """A path from the study file's folder, or from ``$BAYESAQ_DATA``."""
+    path = Path(str(path).replace("\\", "/"))
+    if path.parts[:1] in ((f"${_DATA_VARIABLE}",), (f"${{{_DATA_VARIABLE}}}",)):
+        if not os.environ.get(_DATA_VARIABLE):
+            raise ValueError(f"set the environment variable {_DATA_VARIABLE} to the data's folder")
+        path = Path(os.environ[_DATA_VARIABLE], *path.parts[1:]).absolute()
+    assert info.context is not None
+    found = existing(info.context["folder"] / path.expanduser())
+    info.context["inputs"].append(found)
+    return found
+
+
+Item = TypeVar("Item")
+File = Annotated[Path, AfterValidator(_resolve)]
+Several = Annotated[list[Item], BeforeValidator(lambda x: x if isinstance(x, list) else [x])]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Level = Annotated[float, Field(gt=0, lt=1)]
+Target = Literal["concentration", "measurement"]
+
+
+class Section(pydantic.BaseModel):
+    """A table of the file. Unknown keys are errors, and their letter case does not matter."""
+
+    model_config = pydantic.ConfigDict(extra="forbid")
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _lower_case(cls, table: Any) -> Any:
+        if not isinstance(table, dict):
+            return table
+        lowered = {key.lower(): value for key, value in table.items()}
+        if len(lowered) < len(table):
+            raise ValueError("a key is given twice, in different letter case")
+        return lowered
+
+    def arguments(self, *without: str) -> dict[str, Any]:
+        """The keys that the file gives."""
+        return {key: getattr(self, key) for key in self.model_fields_set - set(without)}
+
+
+class Table(Section):
+    """A file for `read_monitors`."""
+
+    path: File
+    x: str | None = None
+    y: str | None = None
+    crs: int | str | None = None
+    unit: str | None = None
+    dayfirst: bool | None = None
+    decimal: str | None = None
+    sheet: str | None = None
+
+
+class ModelSection(Section):
+    formula: str
+    region: File | None = None
+    likelihood: str = "normal"
+    weights: str | None = None
+    priors: dict[str, Any] = {}
+
+
+class Recipe(Section):
+    """The arguments of `Mesh.build`."""
+
+    max_edge: Several[float] | None = None
+    cutoff: float | None = None
+    offset: Several[float] | None = None
+    min_angle: float | None = None
+    max_vertices: int | None = None
+    crs: int | str | None = None
+
+
+class MeshSection(Recipe):
+    recipe: File | None = None
+    file: File | None = None
+    exact: bool = False
+
+    @pydantic.model_validator(mode="after")
+    def _one_source(self) -> "MeshSection":
+        if (self.file or self.exact) and len(self.model_fields_set) > 1:
+            raise ValueError("file and exact each stand alone")
+        return self
+
+
+class FitSection(Section):
+    seed: int = 0
+    method: str = "auto"
+    draws: int | None = None
+    chains: int = 4
+
+
+class MapSection(Section):
+    resolution: Positive | None = None
+    time: Several[int | float | datetime | date | str] | None = None
+    thresholds: Several[float] = []
+    target: Target = "concentration"
+    level: Level = 0.95
+    unit: str | None = None
+    crs: int | str | None = None
+    covariates: Table | None = None
+    constants: dict[str, bool | float | str] = {}
+
+
+class PredictSection(Table):
+    thresholds: Several[float] = []
+    target: Target = "concentration"
+    level: Level = 0.95
+
+
+class Study(Section):
+    title: str = "Air pollution study"
+    description: str = ""
+    data: Table
+    model: ModelSection
+    mesh: MeshSection = MeshSection()
+    fit: FitSection = FitSection()
+    map: MapSection = MapSection()
+    predict: PredictSection | None = None
+
+
+def read_toml(path: PathLike, schema: type[Schema], inputs: list[Path]) -> Schema:
+    """Read and check a file. It and the files that it names are added to ``inputs``."""
+    found = existing(path)
+    inputs.append(found)
+    try:
+        if found.is_dir() or found.stat().st_size > _MAX_BYTES:
+            raise InputError("It is a folder, or too large to be a study file.")
+        table = tomllib.loads(decode(found.read_bytes()))
+        return schema.model_validate(table, context={"folder": found.parent, "inputs": inputs})
+    except pydantic.ValidationError as error:
+        words = {"extra_forbidden": "unknown key", "missing": "missing"}
+        faults = [
+            f"{'.'.join(map(str, each['loc']))}: {words.get(each['type'], each['msg'])}"
+            for each in error.errors()
+        ]
+        raise InputError(f"{path}: {'; '.join(faults).replace('Value error, ', '')}") from None
+    except (tomllib.TOMLDecodeError, InputError) as error:
+        raise InputError(f"{path} is not a valid TOML file: {error}") from None

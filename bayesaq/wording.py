@@ -1,0 +1,39 @@
+"""Lists, counts and values, as they read in messages and labels."""
+
+from collections.abc import Collection, Iterable
+from itertools import islice
+
+
+def listing(items: Collection[object], most: int = 5) -> str:
+    """``'a, b and 3 more'``."""
+    shown = ", ".join(str(item) for item in islice(items, most))
+    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+
+
+def quoted(items: Iterable[object], most: int = 5) -> str:
+    """A `listing` of names or values, each in quotes."""
+    return listing([repr(str(item)) for item in items], most)
+
+
+def counted(count: int, noun: str) -> str:
+    """``'1 row'`` or ``'2 rows'``."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def name_rows(labels: Collection[object]) -> str:
+    """``'2 rows (3, 17)'``, from their index labels. An index named ``line`` gives lines."""
+    noun = "line" if getattr(labels, "name", None) == "line" else "row"
+    return (
+        f"{noun} {listing(labels)}"
+        if len(labels) == 1
+        else (f"{counted(len(labels), noun)} ({listing(labels)})")
+    )
+
+
+def short(value: object) -> str:
+    """A number to ten digits, or a timestamp without its trailing zeros."""
+    if isinstance(value, int | float) or getattr(
+        getattr(value, "dtype", None), "kind", ""
+    ) in tuple("iuf"):
+        return f"{value:.10g}"
+    return str(value).replace("T", " ")[:19].removesuffix(" 00:00:00")
