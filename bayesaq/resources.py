@@ -1,13 +1,22 @@
 """The machine's memory and threads."""
 
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
 import psutil
 from threadpoolctl import ThreadpoolController
 
 from bayesaq.errors import InputError
+
+
+#: From this size, BLAS spreads one matrix over the cores. Below it, each core takes its own.
+_LARGE = 600
+Item, Result = TypeVar("Item"), TypeVar("Result")
 
 
 def memory_limit() -> float:
@@ -33,4 +42,22 @@ def _pools() -> ThreadpoolController:
 
 def blas_threads(size: int) -> AbstractContextManager[object]:
     """Keep BLAS to one thread for matrices so small that more threads would only spin."""
-    return _pools().limit(limits=1 if size < 600 else None, user_api="blas")
+    return _pools().limit(limits=1 if size < _LARGE else None, user_api="blas")
+
+
+def workers_for(size: int, memory: float) -> int:
+    """How many jobs on matrices of this size, each taking this many bytes, to run at once."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return 1 if size >= _LARGE else int(max(min(cores or 1, 16, 0.3 * memory_limit() / memory), 1))
+
+
+def threaded(work: Callable[[Item], Result], items: Iterable[Item], workers: int) -> Iterator[Result]:
+    """Like ``map``, on threads. An error or an interrupt cancels what has not begun."""
+    if workers == 1:
+        yield from map(work, items)
+        return
+    pool = ThreadPoolExecutor(workers)
+    try:
+        yield from pool.map(work, items)
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -62,7 +62,7 @@ class Dense:
         for space, time, units, loadings in zip(
             system.covariances, in_time, self.units, self.loadings, strict=True
         ):
-            product = space[units][:, units] * time[self.moments][:, self.moments]
+            product = jnp.asarray(space)[units][:, units] * time[self.moments][:, self.moments]
             covariance += loadings[:, None] * product * loadings
         root = jax.lax.linalg.cholesky(covariance, symmetrize_input=False)
         white = solve_triangular(root, columns, lower=True)

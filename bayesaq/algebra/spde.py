@@ -78,8 +78,10 @@ class MeshMatern(Kernel):
     Parameters
     ----------
     faithful
-        Whether the mesh is known to reproduce the exact kernel. Realisations then come from that
-        kernel, which takes hundreds of random numbers where the mesh takes one for each vertex.
+        Whether the mesh is known to reproduce the exact kernel. If so, the variance that linear
+        interpolation loses inside a triangle is put back, so that no triangles show in a map. And
+        realisations come from the exact kernel, which takes hundreds of random numbers where the
+        mesh takes one for each vertex.
     """
 
     def __init__(self, elements: Elements, sites: np.ndarray, faithful: bool = False) -> None:
@@ -88,7 +90,7 @@ class MeshMatern(Kernel):
         self._exact = ExactMatern(1.0) if faithful else None
         self.width = self._exact.width if self._exact else len(elements.mass)
         vertices = np.arange(len(elements.mass))
-        self._pairs = np.hstack([[vertices, vertices], elements.edges])
+        self._pairs = np.hstack([[vertices, vertices], elements.edges[:, : 0 if faithful else None]])
         self._neighbourly: dict[float, np.ndarray] = {}
         self._factor: tuple[float, SuperLU] | None = None
 
@@ -107,7 +109,9 @@ class MeshMatern(Kernel):
     def variance(self, points: np.ndarray) -> Prepared:
         projector = sparse.csc_array(self.elements.projector(points))
         first, second = self._pairs
-        weights = projector[:, first] * projector[:, second] * np.where(first == second, 1, 2)
+        weights = projector
+        if not self._exact:
+            weights = projector[:, first] * projector[:, second] * np.where(first == second, 1, 2)
 
         def at(range_: float) -> np.ndarray:
             self.expect([range_])

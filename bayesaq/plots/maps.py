@@ -33,6 +33,12 @@ def _at_time(surface: xr.Dataset, time: Any) -> xr.Dataset:
         ) from None
 
 
+def _limits(values: xr.DataArray) -> dict[str, Any]:
+    """The ends of a colour scale. A few extreme cells may not wash out the rest."""
+    least, most, greatest = np.nanquantile(values, [0, 0.99, 1])
+    return {"vmin": least, "vmax": most if greatest - most > (most - least) / 2 else greatest}
+
+
 def _layers(
     surface: xr.Dataset, statistics: Sequence[str]
 ) -> list[tuple[str, xr.DataArray, dict[str, Any]]]:
@@ -40,10 +46,10 @@ def _layers(
     for name in statistics:
         check_choice("statistic", name, [str(each) for each in surface.data_vars])
     levels = surface[[name for name in statistics if name not in ("sd", "exceedance")] or ["mean"]]
-    low, high = np.nanquantile(levels.to_dataarray(), [0, 1])
-    colours = {"cmap": "YlOrRd", "vmin": low, "vmax": high}
+    colours = {"cmap": "YlOrRd"} | _limits(levels.to_dataarray())
     if surface.attrs.get("target") == "term":
-        colours = {"cmap": "RdBu_r", "vmin": -max(-low, high), "vmax": max(-low, high)}
+        reach = max(-colours["vmin"], colours["vmax"])
+        colours = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach}
     share = f"{100 * surface.attrs.get('level', 0.95):g}%"
     titles = {"lower": f"Lower {share} limit", "upper": f"Upper {share} limit"}
 
@@ -60,7 +66,7 @@ def _layers(
                 title = f"Probability above {short(each)} {unit}".strip()
                 layers.append((title, values, {"cmap": "RdPu", "vmin": 0, "vmax": 1}))
         elif name == "sd":
-            layers.append(("Uncertainty (sd)", surface[name], {"cmap": "YlGnBu"}))
+            layers.append(("Uncertainty (sd)", surface[name], {"cmap": "YlGnBu"} | _limits(surface[name])))
         else:
             layers.append((titles.get(name, name.capitalize()), surface[name], colours))
     return layers
@@ -94,8 +100,7 @@ def _draw(ax: Axes, surface: xr.Dataset, layer: xr.DataArray, colours: dict[str,
     ax.set(xlim=limits[0] + pad, ylim=limits[1] + pad)
     draw_scale(ax)
     units = layer.attrs.get("units", "")
-    ax.figure.colorbar(
-        image, ax=ax, shrink=0.8, label="" if units == "1" else literal(units)
+    ax.figure.colorbar(image, ax=ax, shrink=0.8, extend="max" if layer.max() > colours["vmax"] else "neither", label="" if units == "1" else literal(units)
     ).outline.set_visible(False)
 
 

@@ -16,6 +16,7 @@ from numpyro.distributions import biject_to
 from bayesaq.algebra.arrays import Array
 from bayesaq.posterior.design import Design, Likelihood
 from bayesaq.programs.terms import Gaussian, Program
+from bayesaq.resources import threaded, workers_for
 
 _BATCH = 32
 #: Beyond this, float64 cannot tell a correlation from one.
@@ -86,19 +87,25 @@ class Density:
         self.coefficients = design.rows.fixed.shape[1]
         self.seconds = design.cost.seconds  #: estimated, so that choices depend on the seed alone
         self.arguments = jax.device_put((program, design.likelihood))
+        self._workers = workers_for(design.layout.size, design.cost.memory)
         self.advance: Callable[[int], None] = lambda count: None
 
     def points(self, positions: np.ndarray, noise: np.ndarray | None = None) -> Point:
         """Evaluate at ``(n, dimension)`` positions. Where that fails, the density is zero."""
         noise = np.zeros((len(positions), self.coefficients)) if noise is None else noise
-        results = []
-        size = int(np.clip(0.3 / self.seconds, 1, _BATCH))
-        for start in range(0, len(positions), size):
+        workers = self._workers if len(positions) * self.seconds > 0.01 else 1
+        size = int(np.clip(min(0.3 / self.seconds, -(-len(positions) // workers)), 1, _BATCH))
+
+        def batch(start: int) -> np.ndarray:
             count = min(size, len(positions) - start)
             chosen = np.minimum(start + np.arange(_BATCH), len(positions) - 1)
-            batch = _evaluate_batch(*self.arguments, positions[chosen], noise[chosen], count)
-            results.append(np.asarray(batch)[:count])
-            self.advance(count)
+            values = _evaluate_batch(*self.arguments, positions[chosen], noise[chosen], count)
+            return np.asarray(values)[:count]
+
+        results = []
+        for values in threaded(batch, range(0, len(positions), size), workers):
+            results.append(values)
+            self.advance(len(values))
         table = np.concatenate(results)
         usable = np.isfinite(table).all(axis=1) & (np.abs(positions) < _REACH).all(axis=1)
         return Point(

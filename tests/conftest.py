@@ -1,0 +1,55 @@
+import os
+from pathlib import Path
+
+import hypothesis
+import matplotlib
+import pytest
+from matplotlib import pyplot
+
+import bayesaq as aq
+
+matplotlib.use("Agg")
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=40
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    pyplot.close("all")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("BAYESAQ_DATA"):
+        pytest.skip("BAYESAQ_DATA is not set")
+    return Path(os.environ["BAYESAQ_DATA"])
+
+
+@pytest.fixture(scope="session")
+def reference(real_data):
+    folder = real_data.parent / "reference"
+    if not folder.exists():
+        pytest.skip("there is no reference folder beside BAYESAQ_DATA")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def study():
+    return aq.simulate.study(sites=20, years=8, width=100, seed=3)
+
+
+@pytest.fixture(scope="session")
+def fit(study):
+    """A default fit. Tests must not change it."""
+    formula = "log(pm10) ~ rw1(year) + matern():ar1(year)"
+    return aq.Model(formula, study.monitors, region=study.region).fit(seed=1)
+
+
+@pytest.fixture
+def places(study):
+    """Cells of the region at past, present and future times."""
+    cells = aq.grid(study.region, 15)
+    return cells.assign(year=[[2015, 2020, 2024, 2027][i % 4] for i in range(len(cells))])
