@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TypeAlias
 
-from charset_normalizer import from_bytes
+from bs4.dammit import UnicodeDammit
 
 from bayesaq.errors import InputError
 
@@ -24,10 +24,7 @@ def existing(path: PathLike) -> Path:
 
 def decode(raw: bytes) -> str:
     """Text in UTF-8, UTF-16 or Windows' Western encoding."""
-    found = from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
-    if found is None:
-        raise InputError("It is not text. Save it in UTF-8.")
-    return str(found)
+    return UnicodeDammit(raw, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
 
 
 @contextmanager

@@ -26,7 +26,7 @@ def duration(seconds: float) -> str:
 
 @contextmanager
 def bar(title: str, total: int | None, show: bool = True) -> Iterator[Callable[[int], None]]:
-    """Yield a function that advances a bar. Quick work shows nothing; a log gets a line at times."""
+    """Yield a function that advances a bar. Quick work shows nothing, and a log gets few lines."""
     console = Console(stderr=True)
     live = console.is_terminal or console.is_jupyter
     display = progress.Progress(console=console, transient=True, auto_refresh=False)
@@ -36,6 +36,9 @@ def bar(title: str, total: int | None, show: bool = True) -> Iterator[Callable[[
     def advance(amount: int) -> None:
         nonlocal due
         display.advance(task, amount)
+        done = display.tasks[0]
+        if done.total and done.completed > done.total:  # The total was an estimate, and too low.
+            display.update(task, total=1.25 * done.completed)
         if not show or monotonic() < due:
             return
         due = monotonic() + (0.2 if live else _LOG_INTERVAL)
@@ -43,7 +46,6 @@ def bar(title: str, total: int | None, show: bool = True) -> Iterator[Callable[[
             display.start()
             display.refresh()
         else:
-            done = display.tasks[0]
             note(f"{title}: {done.percentage:.0f}%" if total else f"{title}: step {done.completed}")
 
     try:

@@ -13,10 +13,10 @@ from threadpoolctl import ThreadpoolController
 
 from bayesaq.errors import InputError
 
-
 #: From this size, BLAS spreads one matrix over the cores. Below it, each core takes its own.
 _LARGE = 600
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 def memory_limit() -> float:
@@ -51,7 +51,9 @@ def workers_for(size: int, memory: float) -> int:
     return 1 if size >= _LARGE else int(max(min(cores or 1, 16, 0.3 * memory_limit() / memory), 1))
 
 
-def threaded(work: Callable[[Item], Result], items: Iterable[Item], workers: int) -> Iterator[Result]:
+def threaded(
+    work: Callable[[Item], Result], items: Iterable[Item], workers: int
+) -> Iterator[Result]:
     """Like ``map``, on threads. An error or an interrupt cancels what has not begun."""
     if workers == 1:
         yield from map(work, items)

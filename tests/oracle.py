@@ -90,3 +90,37 @@ def condition(mean, covariance, noise, observed, part=None):
         gain @ (observed - mean[:n]) + (mean[n:] if part is covariance else 0),
         part[n:, n:] - gain @ part[:n, n:],
     )
+
+
+def survey_posterior(model, kernel, mean, coefficient_covariance):
+    """The posterior mean and sd of a static field's range, sd and noise sd, by quadrature."""
+    xy = model.data.to_crs(model.plane.crs).get_coordinates().to_numpy() / 1000
+    priors, residual = list(model.priors.values())[:3], model.values - mean
+    ranges = np.geomspace(float(priors[0].icdf(1e-7)), priors[0].longest, 121)
+    ranges = np.sqrt(ranges[1:] * ranges[:-1])
+    roots = (np.arange(90) + 0.5) / 90 * np.sqrt(6 * model.values.std())
+    grids = np.meshgrid(ranges, roots**2, roots**2, indexing="ij")
+    log_density = np.log(grids[0] * np.sqrt(grids[1] * grids[2]))
+    log_density += sum(np.asarray(p.log_prob(x)) for p, x in zip(priors, grids, strict=True))
+    for i, range_ in enumerate(ranges):
+        correlation = kernel(xy, range_)
+        for j, sd in enumerate(roots**2):
+            eigenvalues, vectors = np.linalg.eigh(sd**2 * correlation + coefficient_covariance)
+            variances = np.maximum(eigenvalues, 0) + roots[:, None] ** 4
+            log_density[i, j] -= (np.log(variances) + (residual @ vectors) ** 2 / variances).sum(
+                1
+            ) / 2
+    weights = special.softmax(log_density)
+    moments = {}
+    for name, values in zip(model.priors, grids, strict=False):
+        centre = (weights * values).sum()
+        moments[name] = centre, np.sqrt((weights * (values - centre) ** 2).sum())
+    return moments
+
+
+def check_moments(fit, exact):
+    """Means within 0.1 sd, and sds within 10%."""
+    summary = fit.summary()
+    for name, (mean, sd) in exact.items():
+        assert abs(summary["mean"][name] - mean) < 0.1 * sd, name
+        assert abs(summary["sd"][name] / sd - 1) < 0.1, name

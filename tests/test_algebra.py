@@ -59,7 +59,9 @@ def test_paths_have_their_covariance_and_one_value_at_each_time(kernel, expected
     sd = np.sqrt(np.diag(expected))
     assert np.abs((np.cov(paths) - expected) / np.outer(sd, sd)).max() < 0.04
     for k in (0, 3, 7):
-        assert_allclose(realise_product([(kernel, 0.93, TIMES[[k]])], keys, 0)[0], paths[k], 1e-9, 1e-9)
+        assert_allclose(
+            realise_product([(kernel, 0.93, TIMES[[k]])], keys, 0)[0], paths[k], 1e-9, 1e-9
+        )
 
 
 @pytest.mark.parametrize(("order", "sd"), [(1, 0.05), (2, 1e-3)])

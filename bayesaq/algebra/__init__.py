@@ -16,6 +16,6 @@ if "xla_backend_extra_options" not in (_flags := os.environ.get("XLA_FLAGS", "")
     os.environ["XLA_FLAGS"] = f"{_flags} {_fuse}".strip()
 
 jax.config.update("jax_enable_x64", True)
-if jax.config.jax_compilation_cache_dir is None:
+if jax.config.values["jax_compilation_cache_dir"] is None:
     jax.config.update("jax_compilation_cache_dir", str(user_cache_path("bayesaq") / "jax"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)

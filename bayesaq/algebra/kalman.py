@@ -196,12 +196,14 @@ def _filter(
 ) -> tuple[Reduced, _Filtered]:
     size, width = len(plain) + steps.walk_transition.shape[1], steps.columns.shape[2]
 
-    def advance(state: Array, step: _Step) -> tuple[Array, tuple[Array, _Filtered]]:
+    def advance(state: Array, step: _Step) -> tuple[Array, Array]:
         # The covariance and the means stand side by side, so that one product updates both.
         covariance, mean = jnp.split(step.move(state), [size], axis=1)
         innovation = block_diag(step.fresh[:, None] * plain, step.walk_innovation)
-        state, *results = absorb(jnp.hstack([step.move(covariance.T) + innovation, mean]), step)
-        return state, tuple(results)
+        state, pivots, record = absorb(
+            jnp.hstack([step.move(covariance.T) + innovation, mean]), step
+        )
+        return state, (pivots, record)
 
     _, (pivots, filtered) = jax.lax.scan(advance, jnp.zeros((size, size + width)), steps)
     white = filtered.white.reshape(-1, width)

@@ -28,6 +28,15 @@ class Kernel(ABC):
     #: How many independent normals one realisation takes, beyond one for each point.
     width = 0
 
+    @property
+    def ideal(self) -> "Kernel":
+        """The kernel for the part of a process that the training points do not explain.
+
+        A mesh's field loses variance inside each triangle, which shows in maps, and takes a random
+        number for each vertex. The exact kernel that a fine mesh stands for does neither.
+        """
+        return self
+
     @abstractmethod
     def between(self, left: np.ndarray, right: np.ndarray) -> Prepared:
         """The covariance matrix, ``(left, right)``, as a function of the parameter."""
@@ -86,7 +95,7 @@ def matern_correlation(distance: Array, range_: Array) -> Array:
     xp = namespace(distance, range_)
     log_x = xp.log(xp.maximum(distance, 1e-300)) + xp.log(np.sqrt(8) / range_)
     position = xp.clip((log_x - _TABLE[0]) / (_TABLE[1] - _TABLE[0]), 0, len(_TABLE) - 1.001)
-    piece = position.astype(np.int32)
+    piece = position.astype(int)
     offset = position - piece
     a, b, c, d = (xp.asarray(row)[piece] for row in _bessel_spline())
     return ((a * offset + b) * offset + c) * offset + d
@@ -101,8 +110,13 @@ class ExactMatern(Kernel):
         self.nu = nu
         self.correlation = {0.5: exponential_correlation, 1.0: matern_correlation}[nu]
 
+    def among(self, points: np.ndarray) -> Prepared:
+        return Partial(self.correlation, np.abs(points[:, None] - points))
+
     def between(self, left: np.ndarray, right: np.ndarray) -> Prepared:
-        return Partial(self.correlation, np.abs(left[:, None] - right))
+        # In pieces that fit the processor's cache, this is several times faster.
+        pieces = np.array_split(np.abs(left[:, None] - right), len(left) * len(right) // 8192 + 1)
+        return lambda range_: np.vstack([self.correlation(each, range_) for each in pieces])
 
     def realise(self, parameter: float, points: np.ndarray, source: Source, key: int) -> np.ndarray:
         """Random Fourier features, whose covariance is the kernel's on average over ``key``.

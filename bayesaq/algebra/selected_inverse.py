@@ -1,5 +1,7 @@
 """Chosen entries of the inverse of a sparse matrix, without the rest of it."""
 
+from itertools import pairwise
+
 import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
@@ -27,9 +29,9 @@ def selected_inverse(matrix: sparse.csr_array, rows: np.ndarray, columns: np.nda
     level = _levels(matrix.astype(bool) + pairs + pairs.T)
     order = np.argsort(level, kind="stable")
     bounds = np.concatenate([[0], np.cumsum(np.bincount(level))])
-    spans = [slice(start, stop) for start, stop in zip(bounds, bounds[1:], strict=False)]
+    spans = [slice(start, stop) for start, stop in pairwise(bounds)]
     matrix = matrix[order][:, order]
-    couplings = [matrix[near, far] for near, far in zip(spans, spans[1:], strict=False)]
+    couplings = [matrix[near, far] for near, far in pairwise(spans)]
 
     inverses = [np.linalg.inv(matrix[spans[0], spans[0]].toarray())]
     for span, coupling in zip(spans[1:], couplings, strict=True):

@@ -78,21 +78,21 @@ class MeshMatern(Kernel):
     Parameters
     ----------
     faithful
-        Whether the mesh is known to reproduce the exact kernel. If so, the variance that linear
-        interpolation loses inside a triangle is put back, so that no triangles show in a map. And
-        realisations come from the exact kernel, which takes hundreds of random numbers where the
-        mesh takes one for each vertex.
+        Whether the mesh is known to reproduce the exact kernel, which then becomes its `ideal`.
     """
 
     def __init__(self, elements: Elements, sites: np.ndarray, faithful: bool = False) -> None:
         self.elements = elements
         self.eigenvalues, self.vectors = _basis(elements, elements.projector(sites))
-        self._exact = ExactMatern(1.0) if faithful else None
-        self.width = self._exact.width if self._exact else len(elements.mass)
+        self.width, self._faithful = len(elements.mass), faithful
         vertices = np.arange(len(elements.mass))
-        self._pairs = np.hstack([[vertices, vertices], elements.edges[:, : 0 if faithful else None]])
+        self._pairs = np.hstack([[vertices, vertices], elements.edges])
         self._neighbourly: dict[float, np.ndarray] = {}
         self._factor: tuple[float, SuperLU] | None = None
+
+    @property
+    def ideal(self) -> Kernel:
+        return ExactMatern(1.0) if self._faithful else self
 
     def among(self, points: np.ndarray) -> Prepared:
         return Partial(_among, self.elements.projector(points) @ self.vectors, self.eigenvalues)
@@ -109,9 +109,7 @@ class MeshMatern(Kernel):
     def variance(self, points: np.ndarray) -> Prepared:
         projector = sparse.csc_array(self.elements.projector(points))
         first, second = self._pairs
-        weights = projector
-        if not self._exact:
-            weights = projector[:, first] * projector[:, second] * np.where(first == second, 1, 2)
+        weights = projector[:, first] * projector[:, second] * np.where(first == second, 1, 2)
 
         def at(range_: float) -> np.ndarray:
             self.expect([range_])
@@ -157,8 +155,6 @@ class MeshMatern(Kernel):
         return -4 * np.pi * inverse.imag / step
 
     def realise(self, parameter: float, points: np.ndarray, source: Source, key: int) -> np.ndarray:
-        if self._exact:
-            return self._exact.realise(parameter, points, source, key)
         kappa2, mass = 8 / parameter**2, self.elements.mass
         if self._factor is None or self._factor[0] != kappa2:
             self._factor = kappa2, self.elements.factor(kappa2)

@@ -125,7 +125,7 @@ def check_size(size: int) -> None:
 
 
 def _under_header(cells: pd.DataFrame) -> pd.DataFrame:
-    """Name the columns by the first row. Drop empty rows and columns, repeated headers and notes."""
+    """Name the columns. Drop empty rows and columns, repeated headers and notes."""
     cells = cells.fillna("").apply(lambda column: column.str.strip())
     header, body = cells.iloc[0], cells.iloc[1:]
     filled = (body != "").sum(axis=1)

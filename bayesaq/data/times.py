@@ -35,14 +35,14 @@ def as_times(values: pd.Series) -> pd.Series:
 
 
 def plain_times(times: pd.Series) -> np.ndarray:
-    """Times as coordinates: timestamps in UTC if they have a zone, and whole numbers as integers."""
+    """Times as coordinates: in UTC if they have a zone, and as integers if they are whole."""
     if times.dtype.kind == "M":
         return (times.dt.tz_convert(None) if times.dt.tz else times).to_numpy("datetime64[ns]")
     return times.to_numpy(int if (times % 1 == 0).all() else float)
 
 
 def _infer_step(positions: np.ndarray, dates: bool) -> float:
-    """The shortest gap if the times lie on its multiples and are not sparse there, else the median."""
+    """The shortest gap, if the times fill much of its lattice, and otherwise the median gap."""
     gaps = np.diff(np.unique(positions.round(9)))
     if not len(gaps):
         return 1.0

@@ -206,13 +206,11 @@ class Mesh:
         longest = np.abs(corners - np.roll(corners, 1, axis=1)).max(axis=1)
         return np.where(triangles < 0, np.inf, longest)[codes]
 
-    def check_covers(self, places: np.ndarray, longest: float = np.inf) -> None:
-        """Refuse places off the mesh, or in triangles with a side of ``longest`` or more."""
-        sides = self.longest_side(places)
-        if (off := sides >= longest).any():
-            where = "the mesh" if np.isinf(sides[off]).all() else "the fine part of the mesh"
+    def check_covers(self, places: np.ndarray) -> None:
+        """Refuse places that are off the mesh."""
+        if (off := np.isinf(self.longest_side(places))).any():
             raise InputError(
-                f"{counted(off.sum(), 'place')} of {len(places):,} outside {where}. They span "
+                f"{counted(off.sum(), 'place')} of {len(places):,} outside the mesh. They span "
                 f"{_box(places[off])}; the mesh spans {_box(as_places(self.vertices))}. Check "
                 "their CRS, or pass a region that covers them when you build the model or mesh."
             )
@@ -232,13 +230,11 @@ class Mesh:
         """Draw the mesh, with monitors and a region if given. A wide rim gets a second panel."""
         from bayesaq.plots.meshes import plot_mesh
 
-        if self.crs is None and not (monitors is None and region is None):
-            raise InputError("The mesh has no CRS, so nothing can be drawn on it. Pass crs=.")
         sites = polygons = None
         if monitors is not None:
-            sites = Plane(self.crs).places(check_points(monitors, "monitors").geometry)
+            sites = Plane(as_crs(self.crs)).places(check_points(monitors, "monitors").geometry)
         if region is not None:
-            polygons = Plane(self.crs).shapes(as_region(region))
+            polygons = Plane(as_crs(self.crs)).shapes(as_region(region))
         return plot_mesh(self.vertices, self.triangles, sites, polygons, ax)
 
     def to_dataset(self) -> xr.Dataset:

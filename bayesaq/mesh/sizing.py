@@ -93,9 +93,8 @@ def measure(mesh: Mesh, range_: float, sites: np.ndarray, polygons: np.ndarray |
     rng = np.random.default_rng(0)
     if polygons is None:
         polygons = np.array([shapely.multipoints(as_xy(sites)).convex_hull])
-    scattered = as_places(
-        rng.uniform(*shapely.total_bounds(polygons).reshape(2, 2), (50 * _PROBES, 2))
-    )
+    low, high = shapely.total_bounds(polygons).reshape(2, 2)
+    scattered = as_places(rng.uniform(low, high, (50 * _PROBES, 2)))
     scattered = scattered[covers(polygons, scattered)][:_PROBES]
     beside = scattered + range_ / 3 * np.exp(2j * np.pi * rng.random(len(scattered)))
     probes = np.concatenate(

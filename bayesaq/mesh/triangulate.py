@@ -6,6 +6,7 @@ Constrained Delaunay refinement then mends small angles, and long edges are halv
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, cast
 
 import numpy as np
 import pythoncdt as cdt
@@ -109,8 +110,8 @@ def _refine(
     mesher = cdt.Triangulation(
         cdt.VertexInsertionOrder.AUTO, cdt.IntersectingConstraintEdges.TRY_RESOLVE, 1e-6 * shortest
     )
-    mesher.insert_vertices(as_xy(vertices))
-    mesher.insert_edges(np.ascontiguousarray(sides, np.uint32))
+    mesher.insert_vertices(cast(Any, as_xy(vertices)))
+    mesher.insert_edges(cast(Any, np.ascontiguousarray(sides, np.uint32)))
     outside = mesher.collect_outer_triangles_and_holes()
     criterion = cdt.RefinementCriterion.SMALLEST_ANGLE
     mesher.refine_triangles(budget, criterion, np.radians(min_angle), outside, shortest)
@@ -152,7 +153,9 @@ def triangulate(
     clear = ~shapely.dwithin(edge, shapely.points(as_xy(lattice)), clearance)
     if len(seeds):
         clear &= nearest(lattice, seeds)[0] > clearance
-    vertices = np.concatenate([border, seeds, lattice[clear]])
+    # Without points beyond it, a straight stretch of boundary has slivers that cannot be split.
+    frame = rings(domain.envelope.buffer(np.sqrt(domain.envelope.area) / 2).envelope)[0][:-1]
+    vertices = np.concatenate([border, seeds, lattice[clear], frame])
 
     while True:
         check_budget(len(vertices))

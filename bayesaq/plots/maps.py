@@ -46,7 +46,7 @@ def _layers(
     for name in statistics:
         check_choice("statistic", name, [str(each) for each in surface.data_vars])
     levels = surface[[name for name in statistics if name not in ("sd", "exceedance")] or ["mean"]]
-    colours = {"cmap": "YlOrRd"} | _limits(levels.to_dataarray())
+    colours: dict[str, Any] = {"cmap": "YlOrRd"} | _limits(levels.to_dataarray())
     if surface.attrs.get("target") == "term":
         reach = max(-colours["vmin"], colours["vmax"])
         colours = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach}
@@ -66,7 +66,9 @@ def _layers(
                 title = f"Probability above {short(each)} {unit}".strip()
                 layers.append((title, values, {"cmap": "RdPu", "vmin": 0, "vmax": 1}))
         elif name == "sd":
-            layers.append(("Uncertainty (sd)", surface[name], {"cmap": "YlGnBu"} | _limits(surface[name])))
+            layers.append(
+                ("Uncertainty (sd)", surface[name], {"cmap": "YlGnBu"} | _limits(surface[name]))
+            )
         else:
             layers.append((titles.get(name, name.capitalize()), surface[name], colours))
     return layers
@@ -100,7 +102,12 @@ def _draw(ax: Axes, surface: xr.Dataset, layer: xr.DataArray, colours: dict[str,
     ax.set(xlim=limits[0] + pad, ylim=limits[1] + pad)
     draw_scale(ax)
     units = layer.attrs.get("units", "")
-    ax.figure.colorbar(image, ax=ax, shrink=0.8, extend="max" if layer.max() > colours["vmax"] else "neither", label="" if units == "1" else literal(units)
+    ax.figure.colorbar(
+        image,
+        ax=ax,
+        shrink=0.8,
+        extend="max" if layer.max() > colours["vmax"] else "neither",
+        label="" if units == "1" else literal(units),
     ).outline.set_visible(False)
 
 

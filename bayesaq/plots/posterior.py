@@ -1,6 +1,7 @@
 """Pictures of a fit: its parameters, its trends, and how it follows the data."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -30,7 +31,7 @@ def plot_posterior(draws: Mapping[str, np.ndarray]) -> Figure:
     figure, axes = panels(len(names), 3 if len(names) in (5, 6, 9) else 4, (2.9, 1.9))
     for ax, name in zip(axes, names, strict=True):
         bins = np.histogram_bin_edges([], 24, tuple(np.quantile(varied[name], [0.002, 0.995])))
-        ax.hist(varied[name].ravel(), bins, density=True, color=ACCENT, alpha=0.25)
+        ax.hist(varied[name].ravel(), list(bins), density=True, color=ACCENT, alpha=0.25)
         for chain in varied[name]:
             ax.plot(
                 (bins[1:] + bins[:-1]) / 2,
@@ -87,7 +88,7 @@ def plot_residuals(observed: np.ndarray, fitted: np.ndarray, quantity: str) -> F
     """Observed against fitted values, and the residuals against normal quantiles."""
     figure, (left, right) = panels(2, 2, (4.2, 3.6))
     stride = len(observed) // _MOST_POINTS + 1
-    style = {"s": 7, "color": ACCENT, "alpha": 0.5, "linewidths": 0}
+    style: dict[str, Any] = {"s": 7, "color": ACCENT, "alpha": 0.5, "linewidths": 0}
     left.scatter(fitted[::stride], observed[::stride], **style)
     left.axline((fitted.mean(), fitted.mean()), slope=1, color=WARM, linewidth=1)
     left.set(xlabel=literal(f"fitted {quantity}"), ylabel=literal(f"observed {quantity}"))

@@ -6,7 +6,7 @@ import arviz
 import xarray as xr
 
 
-def inference_data(**groups: xr.Dataset) -> Any:
+def inference_data(**groups: Any) -> Any:
     """What the installed ArviZ's functions take: ``InferenceData``, or from 1.0 a ``DataTree``."""
     if arviz.__version__.startswith("0."):
         return arviz.InferenceData(**groups)

@@ -5,22 +5,24 @@ is the kriging of its units at the same time, plus a remainder that is independe
 The solver gives the state at the units, and this module carries it to the rows.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import linalg
+from scipy.linalg import blas
 
-from bayesaq.algebra.kernels import Prepared
+from bayesaq.algebra.kernels import Kernel, Prepared
 from bayesaq.algebra.regression import Normal
 from bayesaq.algebra.system import Smoothed, Solver
 from bayesaq.posterior.design import Design
 from bayesaq.posterior.rows import Rows
-from bayesaq.programs.terms import Gaussian, Term
+from bayesaq.programs.terms import Gaussian, Input, Term
 
 #: Relative to the variance, so that units which a kernel cannot tell apart still have a factor.
 _JITTER = 1e-11
+_Sum: TypeAlias = Callable[["Conditional"], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -48,26 +50,36 @@ class Reach:
         if len(self.chosen) < len(group.members.terms):
             self.units = np.full_like(self.units, -1)  # The state holds only the terms' sum.
 
-        self._cross: dict[int, list[Prepared]] = {}
-        self._variance: dict[int, list[Prepared]] = {}
-        for i, factors in group.factors(terms):
-            if i in self.chosen:
-                sides = [(kernels(f), self.points[f.input], group.units[f.input]) for f in factors]
-                self._cross[i] = [kernel.between(new, old) for kernel, new, old in sides]
-                self._variance[i] = [kernel.variance(new) for kernel, new, _ in sides]
+        factors = dict(group.factors(terms))
+        new, old = self.points, group.units
+
+        def prepare(indices: Iterable[int], one: Callable[[Kernel, Input], Prepared]) -> _Sum:
+            prepared = {i: [one(kernels(f), f.input) for f in factors[i]] for i in indices}
+            return lambda given: group.members.evaluate(given.gaussian.terms, prepared)
+
+        self._cross = prepare(self.chosen, lambda k, x: k.between(new[x], old[x]))
+        self._variance = prepare(self.chosen, lambda k, x: k.ideal.variance(new[x]))
+        self._ideal: tuple[_Sum, _Sum] | None = None
+        if any(kernels(f).ideal is not kernels(f) for each in factors.values() for f in each):
+            self._ideal = (
+                prepare(self.chosen, lambda k, x: k.ideal.between(new[x], old[x])),
+                prepare(factors, lambda k, x: k.ideal.between(old[x], old[x])),
+            )
         self._time_variance = np.ones(len(rows))
         if (walk := design.layout.blocks[index].walk) is not None:
             times, moments = np.unique(design.times(rows), return_inverse=True)
             self._time_variance = walk.variance(times)(None)[moments]
 
     def _covariances(self, given: "Conditional") -> np.ndarray:
-        cross = self.group.members.evaluate(given.gaussian.terms, self._cross)
-        return np.broadcast_to(cross, (len(self.units), self.group.size))
+        return np.broadcast_to(self._cross(given), (len(self.units), self.group.size))
 
     def weights(self, given: "Conditional", cross: np.ndarray | None = None) -> np.ndarray:
         """Kriging weights, ``(points, units)``."""
         inverse = given.inverse_roots[self.index]
-        weights = (self._covariances(given) if cross is None else cross) @ inverse.T @ inverse
+        white = blas.dtrmm(
+            1, inverse, (self._covariances(given) if cross is None else cross).T, lower=True
+        )
+        weights = blas.dtrmm(1, inverse, white, lower=True, trans_a=True, overwrite_b=True).T
         known = np.flatnonzero(self.units >= 0)
         weights[known] = 0
         weights[known, self.units[known]] = 1
@@ -77,10 +89,12 @@ class Reach:
         """The weights, and the variance of each row's remainder."""
         cross = self._covariances(given)
         weights = self.weights(given, cross)
-        variance = self.group.members.evaluate(given.gaussian.terms, self._variance)
-        remainder = np.maximum(variance - np.einsum("ij,ij->i", weights, cross), 0) * (
-            self.units < 0
-        )
+        if (
+            self._ideal
+        ):  # The error of these weights, which are not quite the best, for that kernel.
+            cross = 2 * self._ideal[0](given) - weights @ self._ideal[1](given)
+        remainder = self._variance(given) - np.einsum("ij,ij->i", weights, cross)
+        remainder = np.maximum(remainder, 0) * (self.units < 0)
         return weights, remainder[self.positions] * self._time_variance * self.loadings**2
 
 

@@ -46,7 +46,7 @@ class Replicates(NamedTuple):
 
 
 class Likelihood(NamedTuple):
-    """All that the marginal likelihood needs: a pytree, which compiled code takes as an argument."""
+    """All that the marginal likelihood needs, as a pytree for compiled code to take."""
 
     solver: Solver
     regression: Regression

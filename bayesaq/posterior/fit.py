@@ -25,7 +25,7 @@ from bayesaq.posterior.request import Request
 from bayesaq.posterior.rows import Rows
 from bayesaq.posterior.samples import Samples
 from bayesaq.posterior.support import SIZE, choose_support
-from bayesaq.programs.terms import PLACE, Input
+from bayesaq.programs.terms import Input
 from bayesaq.resources import check_memory
 from bayesaq.wording import quoted
 
@@ -225,19 +225,6 @@ class Fit:
             for name in dict.fromkeys(["fixed", *(term.name for term in terms)])
         }
 
-    def check_places(self, places: np.ndarray) -> None:
-        """Refuse places off the mesh. The rim of a model's own mesh is too coarse to count."""
-        model = self.model
-        if model.mesh is not None and model.ranges:
-            shortest = min(float(self.posterior[name].median()) for name in model.ranges)
-            model.mesh.check_covers(places, shortest / 4 if model.sizes_mesh else np.inf)
-
-    def encode(self, places: Any) -> Rows:
-        """The rows of a table, if the fit can predict at them."""
-        rows = self.model.encoder(places)
-        self.check_places(rows.inputs[PLACE])
-        return rows
-
     def summarise(self, rows: Rows, request: Request, advance: Callable[[int], None]) -> np.ndarray:
         """A request's statistics, ``(statistics, rows)``."""
         result = np.empty((len(request.names), len(rows)))
@@ -275,7 +262,7 @@ class Fit:
         table = np.empty((len(request.names), 0))
         if len(places):
             with progress.bar("Predicting", SIZE * len(places)) as advance:
-                table = self.summarise(self.encode(places), request, advance)
+                table = self.summarise(self.model.encode(places), request, advance)
         result = pd.DataFrame(table.T, places.index, request.names)
         result.attrs = request.attributes
         return result
@@ -310,7 +297,7 @@ class Fit:
             with progress.bar("Drawing", n * len(places)) as advance:
                 members = np.arange(n) % SIZE
                 values = self.predictive.draws(
-                    self.encode(places), request.part, request.noise, members, seed, advance
+                    self.model.encode(places), request.part, request.noise, members, seed, advance
                 )
         coordinates = {"draw": np.arange(n), "row": places.index.to_flat_index().to_numpy()}
         attributes = {key: x for key, x in request.attributes.items() if key != "level"}
@@ -358,7 +345,8 @@ class Fit:
         The other arguments are those of `predict`.
         """
         request = Request.of(self, target, level, scale, thresholds, term)
-        return maps.make(self, request, region, resolution, time, covariates, unit, crs)
+        frame = maps.Frame(self.model, region, resolution, time, covariates, crs)
+        return maps.make(self, request, frame, unit)
 
     def _trends(self) -> dict[str, tuple[Rows, pd.Index]]:
         """Each term that varies in time alone, with a row and a label for each training time."""

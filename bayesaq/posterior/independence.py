@@ -29,7 +29,9 @@ def planned_draws(density: Density) -> int:
 
 def planned_evaluations(density: Density, chains: int, draws: int | None) -> int:
     """About how many evaluations `sample` takes."""
-    return 2 * _round_size(density) + (chains * draws if draws else planned_draws(density))
+    harder = max(density.dimension / 4, 1)
+    length = chains * draws if draws else harder * planned_draws(density)
+    return int(2 * harder * _round_size(density) + length)
 
 
 def _round_size(density: Density) -> int:

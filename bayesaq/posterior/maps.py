@@ -84,8 +84,8 @@ class _Layer:
                 reach = 3 * np.quantile(neighbour_distances(own), 0.9)
                 if distance.max() > reach:
                     raise InputError(
-                        f"covariates does not cover the map: {counted((distance > reach).sum(), 'cell')} "
-                        f"lie over {reach:.3g} km from its points. Map a smaller region."
+                        f"covariates does not cover the map: some cells lie {distance.max():.3g} "
+                        "km from its nearest point. Map a smaller region."
                     )
             picks.append(rows[which])
         chosen = np.tile(np.concatenate(picks), self._repeats)
@@ -145,91 +145,96 @@ def _label(surface: xr.Dataset, request: Request, unit: str | None) -> None:
         surface["threshold"].attrs = {"long_name": f"threshold of {quantity}"} | units
 
 
-def make(
-    fit: "Fit",
-    request: Request,
-    region: Any,
-    resolution: float | None,
-    time: Any,
-    covariates: Any,
-    unit: str | None,
-    crs: Any,
-) -> xr.Dataset:
-    """See `Fit.map`."""
-    model = fit.model
-    region = _default_region(model) if region is None else as_region(region)
-    plane = Plane.native(model.data.geometry) if crs is None else Plane(as_crs(crs))
-    grid, times = Grid.over(region, resolution, plane), _times(model, time)
-    shape = len(request.names), len(times), *grid.inside.shape
+class Frame:
+    """The cells, times and covariates of a map, checked against a model before any fit is needed.
+
+    The arguments are those of `Fit.map`.
+    """
+
+    def __init__(
+        self,
+        model: "Model",
+        region: Any = None,
+        resolution: float | None = None,
+        time: Any = None,
+        covariates: Any = None,
+        crs: Any = None,
+    ) -> None:
+        self.region = _default_region(model) if region is None else as_region(region)
+        plane = Plane.native(model.data.geometry) if crs is None else Plane(as_crs(crs))
+        self.grid, self.times = Grid.over(self.region, resolution, plane), _times(model, time)
+        for name, axis in model.encoder.axes.items():
+            axis.steps(self.times[name])
+
+        several = isinstance(covariates, list | tuple)
+        sources = [each for each in (covariates if several else [covariates]) if each is not None]
+        usable = [*model.covariates, *model.encoder.labels, *filter(None, [model.weights])]
+        self._constants = {
+            k: x for each in sources if isinstance(each, Mapping) for k, x in each.items()
+        }
+        self._layers = [
+            _Layer(x, model, self.times, usable) for x in sources if not isinstance(x, Mapping)
+        ]
+        given = [*self._constants, *(name for layer in self._layers for name in layer.values)]
+        if missing := [
+            name for name in model.covariates if name.lower() not in map(str.lower, given)
+        ]:
+            raise InputError(
+                f"The map needs the covariates {quoted(missing, 20)}. Give them as points that "
+                "cover the region, or as a dict of constants."
+            )
+        if not all(map(pd.api.types.is_scalar, self._constants.values())):
+            raise InputError("A dict of covariates holds one value for each. Give points instead.")
+
+    def table(self, cells: gpd.GeoSeries) -> gpd.GeoDataFrame:
+        """Some cells at the first time, then at the next, and so on."""
+        table = self.times.loc[self.times.index.repeat(len(cells))].reset_index(drop=True)
+        table = table.assign(**self._constants)
+        for layer in self._layers:
+            table = table.assign(**layer(cells))
+        points = cells.array.take(np.tile(np.arange(len(cells)), len(self.times)))
+        return gpd.GeoDataFrame(table, geometry=points)
+
+
+def _statistics(fit: "Fit", request: Request, frame: Frame) -> np.ndarray:
+    """``(statistics, times, y, x)``, with NaN outside the region."""
+    inside, count = frame.grid.inside, len(frame.times)
     check_memory(
-        10.0 * np.prod(shape, dtype=float),
-        f"A map of {grid.inside.size:,} cells at {counted(len(times), 'time')}",
+        10.0 * len(request.names) * count * inside.size,
+        f"A map of {inside.size:,} cells at {counted(count, 'time')}",
         "Use a coarser resolution, or fewer times.",
     )
-
-    sources = (
-        covariates
-        if isinstance(covariates, list | tuple)
-        else []
-        if covariates is None
-        else [covariates]
-    )
-    needed = [*model.covariates, *model.encoder.labels, *filter(None, [model.weights])]
-    constants = {key: x for each in sources if isinstance(each, Mapping) for key, x in each.items()}
-    layers = [
-        _Layer(each, model, times, needed) for each in sources if not isinstance(each, Mapping)
-    ]
-    given = {*map(str.lower, [*constants, *(name for layer in layers for name in layer.values)])}
-    if missing := [name for name in model.covariates if name.lower() not in given]:
-        raise InputError(
-            f"The map needs the covariates {quoted(missing, 20)}. Pass covariates= as a GeoDataFrame "
-            "of points that covers the region, or as a dict of constants."
-        )
-    if not all(map(pd.api.types.is_scalar, constants.values())):
-        raise InputError(
-            "A dict of covariates holds one value for each. Use points for ones that vary."
-        )
-
-    cells, slots = grid.cells().geometry, np.flatnonzero(grid.inside)
-    fit.check_places(model.plane.places(cells))
-    values, stride = np.full(shape, np.nan), fit.predictive.tile_size(len(times))
-    with progress.bar("Mapping", SIZE * len(cells) * len(times)) as advance:
-        for start in range(0, len(cells), stride):
-            tile = cells.iloc[start : start + stride]
-            table = (
-                times.loc[times.index.repeat(len(tile))].reset_index(drop=True).assign(**constants)
+    cells, slots = frame.grid.cells().geometry, np.flatnonzero(inside)
+    fit.model.check_places(fit.model.plane.places(cells))
+    values = np.full((len(request.names), count, inside.size), np.nan)
+    stride = fit.predictive.tile_size(count)
+    with progress.bar("Mapping", SIZE * len(cells) * count) as advance:
+        for tile in (slice(start, start + stride) for start in range(0, len(cells), stride)):
+            result = fit.summarise(
+                fit.model.encode(frame.table(cells.iloc[tile])), request, advance
             )
-            for layer in layers:
-                table = table.assign(**layer(tile))
-            table = gpd.GeoDataFrame(
-                table, geometry=tile.array.take(np.tile(np.arange(len(tile)), len(times)))
-            )
-            result = fit.summarise(fit.encode(table), request, advance)
-            values.reshape(*shape[:2], -1)[:, :, slots[start : start + stride]] = result.reshape(
-                *shape[:2], -1
-            )
+            values[:, :, slots[tile]] = result.reshape(len(values), count, -1)
+    return values.reshape(-1, count, *inside.shape)
 
-    surface = grid.dataset()
-    for name, layer_values in zip(STATISTICS, values, strict=False):
-        surface[name] = ("time", "y", "x"), layer_values
+
+def make(fit: "Fit", request: Request, frame: Frame, unit: str | None) -> xr.Dataset:
+    """See `Fit.map`."""
+    model, times, values = fit.model, frame.times, _statistics(fit, request, frame)
+    surface = frame.grid.dataset()
+    for name, layer in zip(STATISTICS, values, strict=False):
+        surface[name] = ("time", "y", "x"), layer
     if request.thresholds:
         surface["exceedance"] = ("threshold", "time", "y", "x"), values[len(STATISTICS) :]
         surface.coords["threshold"] = list(request.thresholds)
     if len(times.columns):
-        surface.coords["time"] = (
-            "time",
-            plain_times(times.iloc[:, 0]),
-            {"long_name": times.columns[0]},
-        )
+        labels = {"long_name": times.columns[0]}
+        surface.coords["time"] = "time", plain_times(times.iloc[:, 0]), labels
     else:
         surface = surface.squeeze("time")
-    if (
-        unit is None
-        and match_column(model.data, "unit")
-        and column(model.data, "unit").nunique() == 1
-    ):
-        unit = str(column(model.data, "unit").dropna().iloc[0])
+    if unit is None and match_column(model.data, "unit"):
+        units = column(model.data, "unit").dropna().unique()
+        unit = str(units[0]) if len(units) == 1 else None
     _label(surface, request, unit)
-    surface.attrs |= request.attributes | _context(model, region, grid)
+    surface.attrs |= request.attributes | _context(model, frame.region, frame.grid)
     surface.attrs |= {"formula": model.formula, "source": f"bayesaq {__version__}"}
     return surface

@@ -31,7 +31,7 @@ from bayesaq.posterior.fit import Fit
 from bayesaq.posterior.groups import Kernels
 from bayesaq.posterior.modes import Mode, find_modes
 from bayesaq.posterior.predictive import prior_draws
-from bayesaq.posterior.rows import Encoder
+from bayesaq.posterior.rows import Encoder, Rows
 from bayesaq.programs import defaults
 from bayesaq.programs.formula import parse
 from bayesaq.programs.program import FormulaProgram, check_priors
@@ -45,7 +45,7 @@ _WEIGHT_COLUMN = "_weight"
 
 
 class Frozen(NamedTuple):
-    """Choices that a model makes from its data. A saved fit keeps them, whatever later rules say."""
+    """Choices that a model makes from its data, which a saved fit keeps."""
 
     plane: Plane
     axes: dict[str, TimeAxis]
@@ -133,7 +133,7 @@ class Model:
         )
         if len(self.data) < 3:
             raise InputError(
-                f"{self.response.column!r} has {counted(len(self.data), 'reading')}; a model needs 3."
+                f"A model needs 3 readings, and {self.response.column!r} has {len(self.data)}."
             )
         check_network(self.data.geometry)
         self._given_mesh = mesh
@@ -207,8 +207,8 @@ class Model:
                     f"The region is {gap:,.0f} km from the nearest monitor. Check both CRSs, and "
                     "that longitude and latitude are not swapped."
                 )
-        if isinstance(self._given_mesh, Mesh) and self.ranges:
-            self._given_mesh.check_covers(self.rows.inputs[PLACE])
+        if not self.sizes_mesh:
+            self.check_places(self.rows.inputs[PLACE])
 
     def __repr__(self) -> str:
         sizes = [counted(len(self.data), "reading"), counted(len(self.encoder.sites), "site")]
@@ -298,6 +298,17 @@ class Model:
             return self._design(
                 MeshMatern(sizing.elements(self.mesh), sites, faithful=self.sizes_mesh)
             )
+
+    def check_places(self, places: np.ndarray) -> None:
+        """Refuse places that are off the mesh."""
+        if self.ranges and self.mesh is not None:
+            self.mesh.check_covers(places)
+
+    def encode(self, places: Any) -> Rows:
+        """The rows of a table of points, if the model can predict at them."""
+        rows = self.encoder(places)
+        self.check_places(rows.inputs[PLACE])
+        return rows
 
     def fit(
         self,

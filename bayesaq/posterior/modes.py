@@ -109,7 +109,8 @@ def find_modes(
             modes.append(_describe(density, top))
     if not modes:
         raise InputError(
-            f"The posterior density is not finite near the starting values of {quoted(density.names, 20)}. "
-            "Check their priors, and look for extreme readings, covariates or weights."
+            "The posterior density is not finite near the starting values of "
+            f"{quoted(density.names, 20)}. Check their priors, and look for extreme readings, "
+            "covariates or weights."
         )
     return sorted(modes, key=lambda mode: -mode.log_mass)

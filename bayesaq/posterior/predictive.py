@@ -1,4 +1,4 @@
-"""The posterior-predictive layer: exact marginals and joint draws at any rows, on the model's scale."""
+"""The posterior-predictive layer: marginals and joint draws at any rows, on the model's scale."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
@@ -59,7 +59,7 @@ class Predictive:
         for position, term in enumerate(self.terms):
             for index, factor in enumerate(term.factors):
                 runs = [each.terms[position].factors[index] for each in self._distinct]
-                self.design.kernels(factor).expect([each.parameter for each in runs])
+                self.design.kernels(factor).ideal.expect([each.parameter for each in runs])
 
     def _noise(
         self, gaussian: Gaussian, rows: Rows, target: str | None

@@ -25,7 +25,7 @@ def _pack(table: gpd.GeoDataFrame) -> xr.Dataset:
     """A table as the bytes of a GeoParquet file, which keeps every column's type."""
     table = table.rename(columns=str)
     table = table.loc[:, ~table.columns.duplicated()]
-    for name in table.columns[table.dtypes == object]:
+    for name in table.columns[table.dtypes.map(pd.api.types.is_object_dtype)]:
         if pd.api.types.infer_dtype(table[name]).startswith(("mixed", "unknown")):
             table[name] = table[name].map(str, na_action="ignore")
     table.attrs = {}

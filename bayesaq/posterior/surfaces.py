@@ -100,7 +100,7 @@ class Surfaces:
         parts, positions = [], []
         for factor in members.across(term):
             found, position = np.unique(points[factor.input], return_inverse=True)
-            parts.append((self.design.kernels(factor), factor.parameter, found))
+            parts.append((self.design.kernels(factor).ideal, factor.parameter, found))
             positions.append(position)
         parts += self._along(members.along(self.terms), times)
         keys = combine(Stream.REMAINDER, index, self.keys)
@@ -115,7 +115,7 @@ class Surfaces:
         factors = dict(group.factors(self.terms))
         width = max(
             prod(
-                max(self.design.kernels(f).width, len(np.unique(reach.points[f.input])))
+                max(self.design.kernels(f).ideal.width, len(np.unique(reach.points[f.input])))
                 for f in each
             )
             for each in factors.values()

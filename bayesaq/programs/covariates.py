@@ -1,5 +1,6 @@
 """A formula's covariates, with their scaling, bases and levels frozen at the training rows."""
 
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -64,7 +65,7 @@ class _Matrix:
                 refuse(values, text, "is not a number", remedy)
             if values.nunique() > MAX_COLUMNS:
                 raise InputError(
-                    f"Column {values.name!r} has over {MAX_COLUMNS:,} levels. Use iid({values.name})."
+                    f"Column {values.name!r} has over {MAX_COLUMNS:,} levels. Use iid()."
                 )
 
     def _inputs(self, table: pd.DataFrame) -> pd.DataFrame:
@@ -90,9 +91,11 @@ class _Matrix:
                 return self._spec.get_model_matrix(inputs.reset_index(drop=True), context=CONTEXT)
             except DataMismatchWarning as unseen:
                 levels = str(unseen).partition("{")[2].partition("}")[0]
+                first = re.sub(r"^np\.\w+\(|[)']", "", levels.split(", ")[0])
+                names = [name for name in inputs if (inputs[name].astype(str) == first).any()]
                 raise InputError(
-                    f"The fit never saw the levels {levels} (covariates: {quoted(self.inputs, 20)}). "
-                    "Use levels from the data, or model the column as iid(column)."
+                    f"Column {quoted(names or self.inputs)} has levels that the fit never saw: "
+                    f"{levels}. Use levels from the data, or model the column as iid(column)."
                 ) from None
             except (FormulaicError, ValueError, TypeError) as error:
                 raise InputError(f"The formula's covariates cannot be evaluated: {error}") from None
@@ -151,7 +154,7 @@ class Covariates:
 
     def __call__(self, table: pd.DataFrame, times: Mapping[str, np.ndarray]) -> Values:
         products = {key: matrix(table) for key, matrix in self._products.items()}
-        loadings = {}
+        loadings: dict[str, np.ndarray] = {}
         for spec in self._specs:
             values = products.get(spec.covariates, np.ones((len(table), 1)))
             if spec.slope:

@@ -103,7 +103,8 @@ def _split(text: str, names: Iterable[object]) -> tuple[Factor, list[Term]]:
         (factor,) = response.factors
     except (FormulaicError, SyntaxError, RecursionError) as error:
         reason = re.sub(r"\x1b\[[\d;]*m", "", str(error)).splitlines()[0]
-        raise InputError(f"The formula {text!r} cannot be read: {reason}") from None
+        hint = " Write a random effect as iid(column)." * ("|" in text)
+        raise InputError(f"The formula {text!r} cannot be read: {reason}{hint}") from None
     except (ValueError, AttributeError, TypeError, KeyError, IndexError, StopIteration):
         terms = []
         factor = None

@@ -13,8 +13,10 @@ from formulaic.transforms import TRANSFORMS
 from bayesaq.errors import InputError
 from bayesaq.wording import listing
 
-_NUMPY = ["log", "log10", "log2", "log1p", "exp", "sqrt", "abs", "sin", "cos", "tanh", "floor", "minimum", "maximum"]
-_FORMULAIC = ["C", "I", "center", "scale", "standardize", "poly", "bs", "cr", "cs", "cc"]
+_NUMPY = ["log", "log10", "log2", "log1p", "exp", "sqrt", "abs", "floor", "minimum", "maximum"]
+_NUMPY += ["sin", "cos", "tanh"]
+_BASES = ["poly", "bs", "cr", "cs", "cc"]
+_FORMULAIC = ["C", "I", "center", "scale", "standardize", *_BASES]
 _CONTRASTS = [f"contr.{name}" for name in ("treatment", "sum", "helmert", "diff", "poly")]
 _FUNCTIONS = {*_NUMPY, *(f"np.{name}" for name in _NUMPY), *_FORMULAIC, *_CONTRASTS}
 _CONSTANTS = {"np.pi", *_CONTRASTS}
@@ -86,7 +88,7 @@ class Expression:
                     for n in inner
                     if isinstance(n, ast.Constant) and isinstance(n.value, int)
                 ]
-                if ast.unparse(function) in _FORMULAIC[5:] and max(sizes, default=0) > _MAX_DEGREE:
+                if ast.unparse(function) in _BASES and max(sizes, default=0) > _MAX_DEGREE:
                     raise self.error(f"asks for more than {_MAX_DEGREE} columns")
             case ast.Call(function):
                 raise self.error(

@@ -30,8 +30,8 @@ thresholds = [35]
 
 
 def write_demo(folder: Path) -> Path:
-    """Write the data, the outline and the study file, and return the last. Nothing is overwritten."""
-    study = aq.simulate.study(seed=1)
+    """Write the data, outline and study file, overwriting nothing. Returns the study file."""
+    study = aq.simulate.study(seed=5)
     outline = study.region.set_geometry(study.region.set_precision(1e-5))
     files = {
         "simulated_monitors.csv": to_csv(study.monitors.round({"pm10": 1})),

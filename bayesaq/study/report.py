@@ -22,7 +22,7 @@ from bayesaq.wording import short
 
 _MOST_MAPS = 4
 _METHODS = {
-    "independence": "Independence Metropolis chains, with the Gaussian terms integrated out exactly.",
+    "independence": "Independence Metropolis, with the Gaussian terms integrated out exactly.",
     "nuts": "The No-U-Turn sampler, with the Gaussian terms integrated out exactly.",
     "mode": "A point estimate of the hyperparameters. Intervals leave out their uncertainty.",
     "exact": "Exact draws, since every hyperparameter is fixed.",
@@ -46,19 +46,18 @@ def _number(value: float, sd: float) -> str:
 
 
 def _facts(model: aq.Model, file: Path) -> dict[str, str]:
-    readings = model.response.observed(model.data)
+    least, median, most = model.response.observed(model.data).quantile([0, 0.5, 1])
     facts = {
         "File": file.name,
         "Readings": f"{len(model.data):,}",
         "Rows left out for lack of a response": f"{len(model.left_out):,}",
         "Sites": f"{len(model.encoder.sites):,}",
-        model.response.column: f"{readings.min():.4g} to {readings.max():.4g}, median {readings.median():.4g}",
+        model.response.column: f"{least:.4g} to {most:.4g}, median {median:.4g}",
     }
     for name, axis in model.encoder.axes.items():
         times = np.unique(plain_times(as_times(column(model.data, name))))
-        facts[name] = (
-            f"{len(times):,} values, {short(times[0])} to {short(times[-1])}, step {axis.describe_step()}"
-        )
+        span = f"{short(times[0])} to {short(times[-1])}"
+        facts[name] = f"{len(times):,} values, {span}, step {axis.describe_step()}"
     return facts
 
 

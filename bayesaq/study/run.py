@@ -1,4 +1,4 @@
-"""Running a study file, through the public interface alone."""
+"""Running a study file."""
 
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,6 +9,7 @@ import xarray as xr
 import bayesaq as aq
 from bayesaq.data.export import write_csv
 from bayesaq.files import PathLike
+from bayesaq.posterior.maps import Frame
 from bayesaq.programs.prior_text import decode_prior
 from bayesaq.progress import note
 from bayesaq.study import spec
@@ -56,15 +57,15 @@ def _mesh(section: spec.MeshSection, monitors: Any, region: Any, inputs: list[Pa
     return aq.Mesh.build(monitors, region, **recipe) if recipe else None
 
 
-def _map(fit: aq.Fit, study: spec.Study, layer: gpd.GeoDataFrame | None) -> xr.Dataset | None:
-    """The map that the study asks for. If it is silent: the last time, where that is possible."""
-    options, model = study.map.arguments("covariates", "constants"), fit.model
+def _map_options(model: aq.Model, study: spec.Study) -> dict[str, Any] | None:
+    """The checked arguments of `Fit.map`. By default: the last time, if no covariate is needed."""
     if "map" not in study.model_fields_set and model.covariates:
         return None
-    if "time" not in options and len(model.times.columns):
-        options["time"] = model.times.tail(1)
-    sources = [each for each in (study.map.constants, layer) if each is not None]
-    return fit.map(covariates=sources, **options)
+    layer = study.map.covariates and _read(study.map.covariates, study.data)
+    options = {"time": model.times.tail(1)} if len(model.times.columns) else {}
+    options |= study.map.arguments("constants") | {"covariates": [study.map.constants, layer]}
+    Frame(model, **{key: options.get(key) for key in ("resolution", "time", "covariates", "crs")})
+    return options
 
 
 def _beside(table: gpd.GeoDataFrame, predictions: Any) -> gpd.GeoDataFrame:
@@ -80,7 +81,6 @@ def run_study(path: PathLike, out: PathLike) -> Results:
     study, folder = spec.read_toml(path, spec.Study, inputs), Path(out).expanduser()
     monitors = aq.read_monitors(study.data.path, **study.data.arguments("path"))
     region = study.model.region and aq.read_region(study.model.region)
-    layer = study.map.covariates and _read(study.map.covariates, study.data)
     places = study.predict and _read(study.predict, study.data)
     model = aq.Model(
         study.model.formula,
@@ -91,6 +91,9 @@ def run_study(path: PathLike, out: PathLike) -> Results:
         weights=study.model.weights,
         priors={name: decode_prior(prior) for name, prior in study.model.priors.items()},
     )
+    map_options = _map_options(model, study)
+    if places is not None:
+        model.encode(places)  # Faulty places should not cost a fit.
     for name in OUTPUTS:
         if (folder / name).exists() and any((folder / name).samefile(each) for each in inputs):
             raise aq.InputError(
@@ -111,7 +114,7 @@ def run_study(path: PathLike, out: PathLike) -> Results:
         write_csv(_beside(places, fit.predict(places, **options)), folder / "predictions.csv")
 
     note("Writing the maps and the report")
-    surface = _map(fit, study, layer)
+    surface = None if map_options is None else fit.map(**map_options)
     if surface is not None:
         aq.write_netcdf(surface, folder / "map.nc")
         aq.write_geotiff(surface, folder / "map.tif")

@@ -1,0 +1,137 @@
+import ast
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import rasterio
+
+import bayesaq as aq
+from bayesaq import cli
+from bayesaq.data.export import write_csv
+
+STUDY = """
+title = "<script>alert(1)</script>"
+[data]
+path = "pm.csv"
+[model]
+formula = "log(pm10) ~ exponential() + rw1(year)"
+"""
+
+
+@pytest.fixture
+def command(monkeypatch, capfd, tmp_path):
+    def run(*arguments):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", ["bayesaq", *arguments])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        return stop.value.code, *capfd.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def folder(study, tmp_path):
+    write_csv(study.monitors, tmp_path / "pm.csv")
+    return tmp_path
+
+
+def test_the_demo_writes_and_runs_a_study(command, tmp_path):
+    status, printed, _ = command("demo", "--out", "demo")
+    out = tmp_path / "demo"
+    assert (status, printed) == (0, f"Report: {out / 'report.html'}\n")
+    page = (out / "report.html").read_text(encoding="utf-8")
+    assert re.findall("<h2>(.*)</h2>", page) == ["Maps", "Data", "Posterior", "Diagnostics", "Mesh"]
+    assert "simulated" in page
+    assert "The fit converged" in page
+    assert all(source.startswith("data:") for source in re.findall(r'(?:src|href)="([^"]*)', page))
+    assert list(pd.read_csv(out / "summary.csv")["parameter"]) == list(
+        aq.load(out / "fit.nc").posterior
+    )
+    with rasterio.open(out / "map.tif") as raster:
+        assert "exceedance threshold=35 time=2024" in raster.descriptions
+
+
+def test_the_demo_overwrites_no_study(command, tmp_path):
+    (tmp_path / "study.toml").write_text("mine")
+    status, _, message = command("demo", "--out", ".")
+    assert (status, (tmp_path / "study.toml").read_text()) == (2, "mine")
+    assert "differs from the demo's" in message
+
+
+@pytest.mark.filterwarnings("ignore::bayesaq.ConvergenceWarning")
+def test_an_unconverged_run_says_so_in_its_summary_report_and_status(command, folder):
+    (folder / "study.toml").write_text(STUDY + "[fit]\ndraws = 20\n[predict]\npath = 'pm.csv'")
+    assert command("run", "study.toml", "--out", "out")[0] == 3
+    page = (folder / "out/report.html").read_text(encoding="utf-8")
+    assert "The fit has not converged" in page
+    assert "<script>" not in page
+    assert "not converged" in (folder / "out/summary.csv").read_text()
+    assert len(pd.read_csv(folder / "out/predictions.csv")["mean"]) == len(
+        pd.read_csv(folder / "pm.csv")
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (STUDY + "[map]\nresolutoin = 2", "map.resolutoin: unknown key"),
+        (STUDY + "[map]\nresolution = -2", "map.resolution"),
+        (STUDY + "[map]\ntime = 'soon'", "'year' is not a number"),
+        (STUDY + "[mesh]\nexact = true\nmax_edge = 3", "stand alone"),
+        (STUDY + "[model.priors]\nnoise_sd = { Evil = 1 }", "is no prior"),
+        (STUDY + "[predict]\npath = 'fitted.csv'", "would overwrite the input"),
+        (STUDY.replace("pm.csv", "gone.csv"), "gone.csv: no such file"),
+        (STUDY.replace("pm.csv", "$BAYESAQ_DATA/pm.csv"), "set the environment variable"),
+        (STUDY.replace("log(pm10)", "log(no2)"), "no column 'no2'"),
+        (STUDY.replace("[data]", "[data"), "not a valid TOML file"),
+        ("", "data: missing; model: missing"),
+    ],
+)
+def test_bad_input_gives_one_message_and_status_2_before_any_fit(
+    command, folder, monkeypatch, text, message
+):
+    monkeypatch.delenv("BAYESAQ_DATA", raising=False)
+    (folder / "study.toml").write_text(text)
+    (folder / "fitted.csv").write_bytes((folder / "pm.csv").read_bytes())
+    status, printed, error = command("run", "study.toml", "--out", ".")
+    assert (status, printed, error.count("\n")) == (2, "", 1)
+    assert message in error
+    assert not (folder / "fit.nc").exists()
+
+
+def test_read_prints_clean_csv(command, tmp_path):
+    (tmp_path / "a.csv").write_text("Report\nname;Lon;Lat;Date;v\n=cmd;9,5;45,25;30.01.2019;1,5\n")
+    assert command("read", "a.csv")[:2] == (
+        0,
+        "name,Lon,Lat,Date,v\n'=cmd,9.5,45.25,2019-01-30,1.5\n",
+    )
+
+
+def test_importing_and_help_load_nothing_heavy():
+    script = "import sys, bayesaq.cli; print({'jax', 'pandas', 'numpy'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
+    assert b"demo" in subprocess.check_output([sys.executable, "-m", "bayesaq", "--help"])
+
+
+def test_imports_point_down_the_layers():
+    layers = [
+        {"algebra"},
+        {"plots"},
+        {"data", "geography", "mesh"},
+        {"programs", "simulate"},
+        {"posterior"},
+        {"study", "cli", "__main__"},
+    ]
+    rank = {name: level for level, names in enumerate(layers) for name in names}
+    root = Path(aq.__file__).parent
+    for path in set(root.rglob("*.py")) - {root / "__init__.py"}:
+        own = rank.get(path.relative_to(root).parts[0].removesuffix(".py"), -1)
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("bayesaq."):
+                assert rank.get(node.module.split(".")[1], -1) <= own, (
+                    f"{path} imports {node.module}"
+                )

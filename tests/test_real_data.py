@@ -1,0 +1,99 @@
+"""Against sdmTMB and the papers. These need BAYESAQ_DATA."""
+
+import runpy
+from pathlib import Path
+
+import numpy as np
+import oracle
+import pandas as pd
+import pytest
+import workloads
+from numpy.testing import assert_allclose
+
+import bayesaq as aq
+
+MODELS = Path(__file__).parents[1] / "models"
+NAMES = "matern_range", "matern_sd", "matern_rho", "noise_sd", "rw1_sd"
+SDMTMB = {
+    "basin": ((152.136517, 0.70484165, 0.99683006, 0.11263678, 0.07373359), 450.893940),
+    "piemonte": ((275.829847, 1.13509090, 0.96032542, 0.18056119), -402.255392),
+    "national": ((676.065014, 0.28990216, 0.89706385, 0.11817420, 0.05439157), 6261.248846),
+}
+
+
+@pytest.mark.parametrize("name", SDMTMB)
+def test_the_log_likelihood_equals_sdmtmbs(reference, name):
+    work, (values, expected) = workloads.load(reference, name), SDMTMB[name]
+    model = aq.Model(work.formula, work.data, mesh=work.mesh)
+    assert abs(model.log_likelihood(**dict(zip(NAMES, values, strict=False))) - expected) < 1e-5
+
+
+@pytest.mark.filterwarnings("ignore::bayesaq.MeshWarning")
+@pytest.mark.parametrize("name", ["basin", "piemonte"])
+def test_fitted_values_equal_sdmtmbs(reference, name):
+    work, priors = workloads.load(reference, name), dict(zip(NAMES, SDMTMB[name][0], strict=False))
+    fit = aq.Model(work.formula, work.data, mesh=work.mesh, priors=priors).fit()
+    assert_allclose(
+        fit.predict()["mean"], pd.read_csv(reference / name / "sdmtmb_fitted.csv")["est"], atol=1e-3
+    )
+
+
+def test_the_basins_intervals_hold_the_published_values(real_data):
+    monitors = aq.read_monitors(real_data / "socab_pm10/socab_inside_polygon.csv")
+    region = real_data / "socab_pm10/socab_boundary.geojson"
+    fit = aq.Model("log(pm10) ~ rw1(year) + matern():ar1(year)", monitors, region=region).fit(
+        seed=1
+    )
+    summary = fit.summary()
+    assert fit.converged
+    assert fit.mesh_accuracy[0].error < 0.1
+    for name, value in {"matern_range": 23.9, "matern_sd": 0.273, "matern_rho": 0.992}.items():
+        assert summary["lower"][name] < value < summary["upper"][name]
+
+
+@pytest.mark.filterwarnings("ignore::bayesaq.MeshWarning")
+def test_piemonte_agrees_with_the_published_posterior(real_data, reference):
+    work = workloads.load(reference, "piemonte")
+    fit = aq.Model(work.formula, work.data, mesh=work.mesh).fit(seed=1)
+    assert fit.converged
+    draws = fit.posterior.rename(matern_range="range_km", matern_rho="ar1")
+    draws = draws.assign(sigma2_eps=draws["noise_sd"] ** 2, sigma2_omega=draws["matern_sd"] ** 2)
+    for name, row in pd.read_csv(
+        real_data / "piemonte_pm10/published_posterior.csv", index_col=0
+    ).iterrows():
+        rounding = 0.005 if name in work.covariates else 0
+        assert abs(draws[name].mean() - row["mean"]) < 0.3 * row["sd"] + rounding, name
+        assert abs(draws[name].std() - row["sd"]) < 0.25 * row["sd"] + rounding, name
+
+
+def test_piemontes_validation_stations(real_data):
+    results = runpy.run_path(str(MODELS / "piemonte/model.py"))
+    assert results["fit"].converged
+    assert results["rmse"] <= 0.340
+    assert 0.93 <= results["coverage"] <= 0.97
+
+
+@pytest.mark.parametrize("case", ["galicia", "bradford", "19 sites"])
+def test_small_posteriors_match_quadrature(real_data, case):
+    if case == "galicia":
+        data = aq.read_monitors(real_data / "galicia_lead/galicia.csv", crs=32629).query(
+            "survey == 1997"
+        )
+        model = aq.Model("log(lead) ~ matern()", data)
+    else:
+        data = aq.read_monitors(real_data / "bradford_lur/sites.csv", crs=27700)
+        model = aq.Model("log(NO2conc) ~ matern()", data.head(19 if case == "19 sites" else None))
+    mean, variance = model.values.mean(), 25 * model.values.var()
+    oracle.check_moments(
+        model.fit(seed=1), oracle.survey_posterior(model, oracle.matern, mean, variance)
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["basin", "piemonte"])
+def test_the_published_studies_run(real_data, tmp_path, name):
+    fit, surface, report = aq.run_study(MODELS / name / "study.toml", tmp_path)
+    assert fit.converged
+    assert not fit.mesh_problems
+    assert np.nanmin(surface["sd"]) > 0
+    assert "The fit converged" in report.read_text(encoding="utf-8")
