@@ -18,4 +18,5 @@ if "xla_backend_extra_options" not in (_flags := os.environ.get("XLA_FLAGS", "")
 jax.config.update("jax_enable_x64", True)
 if jax.config.values["jax_compilation_cache_dir"] is None:
     jax.config.update("jax_compilation_cache_dir", str(user_cache_path("bayesaq") / "jax"))
+if jax.config.values["jax_persistent_cache_min_compile_time_secs"] == 1:  # JAX's default
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)

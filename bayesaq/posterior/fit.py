@@ -263,7 +263,7 @@ class Fit:
         if len(places):
             with progress.bar("Predicting", SIZE * len(places)) as advance:
                 table = self.summarise(self.model.encode(places), request, advance)
-        result = pd.DataFrame(table.T, places.index, request.names)
+        result = pd.DataFrame(table.T, places.index, request.names, copy=False)
         result.attrs = request.attributes
         return result
 

@@ -16,7 +16,7 @@ from bayesaq.programs.terms import PLACE, Gaussian
 from bayesaq.resources import blas_threads
 
 #: Rows are taken in tiles of at most this many, with at most this many kriging weights.
-TILE_ROWS = 140_000
+TILE_ROWS = 70_000
 _TILE_WEIGHTS = 6_000_000
 #: What is worked out for all hyperparameters is kept if it takes fewer bytes than this.
 _KEPT_BYTES = 200e6

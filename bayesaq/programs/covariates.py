@@ -19,7 +19,7 @@ from bayesaq.wording import name_rows, quoted
 
 #: The most columns that a formula's fixed effects may have.
 MAX_COLUMNS = 2000
-_STRIDE = 100_000
+_STRIDE = 30_000
 
 
 class Values(NamedTuple):
@@ -162,5 +162,7 @@ class Covariates:
             loadings |= {
                 key: each for key, each in zip(self.loadings(spec), values.T, strict=True) if key
             }
-        fixed = np.column_stack([self._fixed(table), *(loadings[key] for key in self.slopes)])
+        fixed = self._fixed(table)
+        if self.slopes:
+            fixed = np.column_stack([fixed, *(loadings[key] for key in self.slopes)])
         return Values(fixed, self._offsets(table).sum(axis=1), loadings)

@@ -1,0 +1,55 @@
+"""The examples in the README, the manual and the notebooks run."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+import bayesaq as aq
+from bayesaq.data.export import write_csv
+
+ROOT = Path(__file__).parents[1]
+PAGES = [
+    ROOT / "README.md",
+    *sorted(ROOT.glob("docs/*.md")),
+    *sorted(ROOT.glob("notebooks/*.ipynb")),
+]
+
+
+def examples(page, language="python"):
+    text = page.read_text(encoding="utf-8")
+    if page.suffix == ".ipynb":
+        return [
+            "".join(cell["source"])
+            for cell in json.loads(text)["cells"]
+            if cell["cell_type"] == "code"
+        ]
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+@pytest.fixture(autouse=True)
+def _example_files(study, tmp_path, monkeypatch):
+    write_csv(study.monitors, tmp_path / "pm10.csv")
+    study.region.to_file(tmp_path / "outline.geojson")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if examples(page)], ids=lambda page: page.name
+)
+def test_the_examples_run(page):
+    names = {}
+    exec(compile("\n".join(examples(page)), page.name, "exec"), names)
+    assert all(each.converged for each in names.values() if isinstance(each, aq.Fit))
+    assert names["aq"] is aq
+
+
+def test_the_example_study_file_runs():
+    Path("study.toml").write_text(examples(ROOT / "docs/studies.md", "toml")[0], encoding="utf-8")
+    assert aq.run_study("study.toml", "out").fit.converged
+    listed = re.findall(
+        r"`(\w+\.(?:html|nc|csv|tif))`",
+        (ROOT / "docs/studies.md").read_text("utf-8").split("## Results")[1].split("##")[0],
+    )
+    assert sorted(each.name for each in Path("out").iterdir()) == sorted(listed)
