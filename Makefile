@@ -33,3 +33,4 @@ lint: install
 benchmark: GROUPS = --group benchmarks
 benchmark: install
 	$(BIN)/python benchmarks/main_job.py
+	$(BIN)/python benchmarks/validation.py

@@ -6,11 +6,14 @@ Names load their modules on first use, so that importing the package takes no ti
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from bayesaq.errors import ConvergenceWarning, InputError, MeshWarning
+from bayesaq.errors import ConvergenceWarning, ExtrapolationWarning, InputError, MeshWarning
 
 if TYPE_CHECKING:
     from bayesaq import simulate
     from bayesaq.data.monitors import read_monitors
+    from bayesaq.exploration.network import plot_boxes, plot_timeline
+    from bayesaq.exploration.trends import time_trends
+    from bayesaq.exploration.variograms import variogram
     from bayesaq.geography.grids import grid
     from bayesaq.geography.rasters import write_geotiff, write_netcdf
     from bayesaq.geography.regions import read_region
@@ -21,10 +24,14 @@ if TYPE_CHECKING:
     from bayesaq.posterior.storage import load
     from bayesaq.programs.priors import PCRange, PCRho, PCSd
     from bayesaq.study.run import run_study
+    from bayesaq.validation.comparison import compare
+    from bayesaq.validation.results import Validation
+    from bayesaq.validation.run import cross_validate
 
 __version__ = "0.1.0"
 __all__ = [
     "ConvergenceWarning",
+    "ExtrapolationWarning",
     "Fit",
     "InputError",
     "Mesh",
@@ -33,13 +40,20 @@ __all__ = [
     "PCRange",
     "PCRho",
     "PCSd",
+    "Validation",
+    "compare",
+    "cross_validate",
     "grid",
     "load",
+    "plot_boxes",
     "plot_map",
+    "plot_timeline",
     "read_monitors",
     "read_region",
     "run_study",
     "simulate",
+    "time_trends",
+    "variogram",
     "write_geotiff",
     "write_netcdf",
 ]
@@ -51,6 +65,13 @@ _HOMES = {
     "PCRange": "programs.priors",
     "PCRho": "programs.priors",
     "PCSd": "programs.priors",
+    "Validation": "validation.results",
+    "compare": "validation.comparison",
+    "cross_validate": "validation.run",
+    "plot_boxes": "exploration.network",
+    "plot_timeline": "exploration.network",
+    "time_trends": "exploration.trends",
+    "variogram": "exploration.variograms",
     "grid": "geography.grids",
     "load": "posterior.storage",
     "plot_map": "plots.maps",

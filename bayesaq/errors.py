@@ -13,8 +13,17 @@ class ConvergenceWarning(UserWarning):
     """A fit's draws cannot be trusted as they are."""
 
 
+class ExtrapolationWarning(UserWarning):
+    """A covariate is far outside the range that a fit saw."""
+
+
 class MeshWarning(UserWarning):
     """A mesh is too coarse or too narrow for the field on it."""
+
+
+def about(file: object, error: InputError) -> InputError:
+    """The error, with the file's name in front unless it is there already."""
+    return error if str(error).startswith(str(file)) else InputError(f"{file}: {error}")
 
 
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:

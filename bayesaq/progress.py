@@ -25,7 +25,7 @@ def duration(seconds: float) -> str:
 
 
 @contextmanager
-def bar(title: str, total: int | None, show: bool = True) -> Iterator[Callable[[int], None]]:
+def bar(title: str, total: int | None, show: bool = True) -> Iterator[Callable[[float], None]]:
     """Yield a function that advances a bar. Quick work shows nothing, and a log gets few lines."""
     console = Console(stderr=True)
     live = console.is_terminal or console.is_jupyter
@@ -33,7 +33,7 @@ def bar(title: str, total: int | None, show: bool = True) -> Iterator[Callable[[
     task = display.add_task(title, total=total)
     due = monotonic() + (_DELAY if live else _LOG_INTERVAL)
 
-    def advance(amount: int) -> None:
+    def advance(amount: float) -> None:
         nonlocal due
         display.advance(task, amount)
         done = display.tasks[0]

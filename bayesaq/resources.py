@@ -1,7 +1,7 @@
 """The machine's memory and threads."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cache
@@ -63,3 +63,11 @@ def threaded(
         yield from pool.map(work, items)
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def after_the_first(
+    work: Callable[[Item], Result], items: Sequence[Item], workers: int
+) -> Iterator[Result]:
+    """Like `threaded`, but the first item goes alone, so that it compiles what all will share."""
+    yield from map(work, items[:1])
+    yield from threaded(work, items[1:], workers)

@@ -37,3 +37,8 @@ def short(value: object) -> str:
     ) in tuple("iuf"):
         return f"{value:.10g}"
     return str(value).replace("T", " ")[:19].removesuffix(" 00:00:00")
+
+
+def rounded(value: float) -> str:
+    """A number to three digits, written out in full."""
+    return f"{value:.0f}" if abs(value) >= 100 else f"{value:.3g}"

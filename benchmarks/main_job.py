@@ -36,7 +36,7 @@ def ours(name, seed):
 
 
 def likelihood_cost(name, refinement):
-    """Milliseconds for one evaluation, on the reference mesh or one with that many more vertices."""
+    """Milliseconds for one evaluation, on a mesh with that many times the reference's vertices."""
     import numpy as np
     import workloads
 
@@ -89,8 +89,9 @@ def report(name, seeds):
     for label, each in runs.items():
         fit, mapped = (statistics.median(run[key] for run in each) for key in ("fit", "map"))
         ratios = sorted(total(peer) / total(run) for run in each)
+        memory = max(run["GB"] for run in each)
         print(
-            f"{name:9} {label:12} {fit:5.1f} + {mapped:5.1f} s, {max(r['GB'] for r in each):.2f} GB,",
+            f"{name:9} {label:12} {fit:5.1f} + {mapped:5.1f} s, {memory:.2f} GB,",
             f"{statistics.median(ratios):.1f} times GPBoost ({ratios[0]:.1f} to {ratios[-1]:.1f})",
         )
 

@@ -79,6 +79,8 @@ def test_a_formula_is_a_numpyro_program():
         ("z ~ u + I(2 * u)", "combination"),
         ("z ~ log(u)", r"log\(u\) is not finite in \d+ rows"),
         ("z ~ u:offset(base)", "stand alone"),
+        ("z ~ u + z", "among the covariates"),
+        ("z ~ wind speed", "backticks"),
         ("flat ~ u", "same in every row"),
         ("z ~ " + "*".join("abcdefghijklmnopqrstuvw"), "too many terms"),
     ],
@@ -128,7 +130,7 @@ def test_a_log_of_zero_names_the_rows_and_the_remedies():
 def test_small_negative_readings_keep_their_sign_under_a_square_root():
     data = DATA.assign(z=DATA["z"].mask(DATA.index == 0, -0.25))
     assert aq.Model("sqrt(z) ~ 1", data).values[0] == -0.5
-    for code, message in ((-50, "too far below zero"), (-999, "code for no reading")):
+    for code, message in ((-50, "too far below zero"), (-999, "code for a missing value")):
         with pytest.raises(aq.InputError, match=message):
             aq.Model("sqrt(z) ~ 1", DATA.assign(z=DATA["z"].mask(DATA.index == 0, code)))
 
@@ -221,6 +223,7 @@ def test_priors_survive_as_plain_data(prior):
         ({"matern_sd": distributions.Normal()}, "outside 0 to inf"),
         ({"matern_rho": distributions.HalfNormal()}, "outside 0 to 1"),
         ({"matern_rho": 1.5}, "between 0 and 1"),
+        ({"matern_range": aq.PCRange(10_000)}, "Ranges are in km"),
         ({"noise_sd": "small"}, "NumPyro distribution"),
     ],
 )
@@ -244,3 +247,38 @@ def test_prior_draws_have_the_priors_covariance():
     assert stats.kstest(draws["noise_sd"], "uniform", (0, 3)).pvalue > 0.01
     assert_allclose(draws.mean(), 1, atol=0.1)
     assert_allclose(np.cov(draws.T), 4 * field + 3 * np.eye(len(DATA)), atol=0.95)
+
+
+def test_products_of_small_integers_do_not_overflow():
+    people = (50_000 * DATA["w"]).astype("int32")
+    fixed = aq.Model("z ~ I(people ** 4)", DATA.assign(people=people)).rows.fixed
+    assert_allclose(fixed[:, 1], people.astype(float) ** 4)
+
+
+def test_parts_of_dates_are_in_the_fits_time_zone():
+    days = pd.Timestamp("2020-06-01", tz="Europe/Rome") + pd.to_timedelta(DATA["t"], unit="D")
+    model = aq.Model("z ~ I(date.dt.day_of_week)", DATA.assign(date=days))
+    for same in (days.dt.tz_convert("UTC"), days.dt.strftime("%Y-%m-%d")):
+        assert_allclose(model.encode(DATA.assign(date=same)).fixed, model.rows.fixed)
+
+
+def test_dates_written_as_integers_are_dates():
+    dates = np.where(DATA["t"] > 4, 20200101, 20191231)
+    assert list(aq.Model("z ~ ar1(date)", DATA.assign(date=dates)).encoder.times["date"]) == [0, 1]
+
+
+@pytest.mark.parametrize("code", [-99, -999, 9999])
+def test_codes_for_missing_values_are_refused_wherever_they_stand(code):
+    def coded(name):
+        return DATA.assign(**{name: DATA[name].mask(DATA.index == 4, code)})
+
+    for name in ("z", "u"):
+        with pytest.raises(aq.InputError, match=f"'{name}' has a code.*row 4"):
+            aq.Model("z ~ u", coded(name))
+    with pytest.raises(aq.InputError, match="'u' has a code"):
+        aq.Model("z ~ u", DATA).encode(coded("u").iloc[[4]])
+
+
+def test_a_covariate_in_another_unit_gets_a_warning():
+    with pytest.warns(aq.ExtrapolationWarning, match="'u' ran from"):
+        aq.Model("z ~ u", DATA).encode(DATA.assign(u=DATA["u"] + 273))

@@ -93,7 +93,10 @@ def test_covariates_come_from_constants_and_the_nearest_points():
         surface["mean"].sortby("time").to_numpy().ravel(),
         fit.predict(layer.assign(kind="park"))["mean"],
     )
+    scenario = fit.map(SQUARE, 4, 1, covariates=[{"u": 0.0, "kind": "park"}, layer])
+    assert np.ptp(scenario["mean"].to_numpy()) < 1e-9
     for covariates, message in (
+        ({"u": 1, "kind": "park", "uu": 2}, "no covariate 'uu'"),
         (None, "needs the covariates 'u', 'kind'"),
         (layer.assign(kind="park", t=layer["t"] + 5), "no row at t 1"),
         (layer.assign(kind="park").cx[:490e3, :], "does not cover the map"),
@@ -109,7 +112,8 @@ def test_every_kind_of_term_is_mapped_plotted_and_saved(terms, tmp_path):
     priors = {name: 30.0 if name.endswith("range") else 0.5 for name in names}
     fit = aq.Model(formula, DATA, mesh="exact", weights=DATA["w"].to_numpy(), priors=priors).fit()
     fit.save(tmp_path / "fit.nc")
-    options = {"resolution": 8, "covariates": {"u": 0.5, "kind": "road", "base": 1}}
+    values = {"u": 0.5, "kind": "road", "base": 1}
+    options = {"resolution": 8, "covariates": {n: values[n] for n in fit.model.covariates}}
     surface = fit.map(**options)
     xr.testing.assert_allclose(aq.load(tmp_path / "fit.nc").map(**options), surface)
     parts = [fit.map(term=name, **options) for name in fit.terms]

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import block_diag, solve_triangular
 
-from bayesaq.algebra.arrays import Array, padded_length
+from bayesaq.algebra.arrays import Array, namespace, padded_length
 from bayesaq.algebra.system import Cost, Layout, Reduced, Smoothed, System
 
 
@@ -55,15 +55,22 @@ class Dense:
             count=np.array(len(wanted)),
         )
 
-    def _whiten(self, system: System, columns: Array) -> tuple[Array, Array, Reduced]:
-        lags = jnp.abs(self.times[:, None] - self.times)
+    def covariance(self, system: System) -> Array:
+        """Of the rows, without noise."""
+        xp = namespace(self.times, *system.covariances, *system.rhos)
+        lags = xp.abs(self.times[:, None] - self.times)
         in_time = [rho**lags for rho in system.rhos] + [walk[0] for walk in self.walks]
-        covariance = jnp.diag(system.noise)
-        for space, time, units, loadings in zip(
-            system.covariances, in_time, self.units, self.loadings, strict=True
-        ):
-            product = jnp.asarray(space)[units][:, units] * time[self.moments][:, self.moments]
-            covariance += loadings[:, None] * product * loadings
+        return sum(
+            xp.outer(loadings, loadings)
+            * xp.asarray(space)[units][:, units]
+            * time[self.moments][:, self.moments]
+            for space, time, units, loadings in zip(
+                system.covariances, in_time, self.units, self.loadings, strict=True
+            )
+        )
+
+    def _whiten(self, system: System, columns: Array) -> tuple[Array, Array, Reduced]:
+        covariance = self.covariance(system) + jnp.diag(system.noise)
         root = jax.lax.linalg.cholesky(covariance, symmetrize_input=False)
         white = solve_triangular(root, columns, lower=True)
         return root, white, Reduced(2 * jnp.log(jnp.diag(root)).sum(), white.T @ white)

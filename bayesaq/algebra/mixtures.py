@@ -12,6 +12,14 @@ class Mixture(NamedTuple):
     means: np.ndarray
     sds: np.ndarray
 
+    def take(self, rows: slice | np.ndarray) -> "Mixture":
+        """Some of the rows."""
+        return Mixture(*(np.ascontiguousarray(each[:, rows]) for each in self))
+
+    def log_densities(self, values: np.ndarray) -> np.ndarray:
+        """Of each component, at each row's value."""
+        return -(((values - self.means) / self.sds) ** 2 + np.log(2 * np.pi)) / 2 - np.log(self.sds)
+
     def above(self, threshold: float | np.ndarray) -> np.ndarray:
         """The probability of a value above the threshold."""
         return special.ndtr((self.means - threshold) / self.sds).mean(axis=0)
@@ -41,9 +49,7 @@ class Mixture(NamedTuple):
             guess = mean + np.sqrt(variance) * (z + shift)
             rough = scatter * max(z**2 / 4, 0.5) ** 2 > 0.03
             if rough.any():
-                guess[rough] = Mixture(self.means[:, rough], self.sds[:, rough])._polish(
-                    guess[rough], probability
-                )
+                guess[rough] = self.take(rough)._polish(guess[rough], probability)
             result.append(guess)
         return np.array(result)
 

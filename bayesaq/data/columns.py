@@ -6,6 +6,8 @@ import pandas as pd
 from bayesaq.errors import InputError
 from bayesaq.wording import name_rows, quoted
 
+_CODES = (99, 99.9, 999, 999.9, 999.99, 9999, 9999.9, 99999, 999999)
+
 
 def match_column(table: pd.DataFrame, name: str) -> str | None:
     """The column of that name, or else the only one that differs from it in letter case."""
@@ -49,14 +51,24 @@ def numbers(values: pd.Series) -> pd.Series:
     if values.dtype.kind in "mM":
         raise InputError(f"Column {values.name!r} holds dates, where numbers are needed.")
     converted = pd.to_numeric(values, errors="coerce").astype(float)
-    refuse(
-        values, ~np.isfinite(converted) & values.notna(), "is not a number", "Correct or empty it."
-    )
+    refuse(values, ~np.isfinite(converted) & values.notna(), "is not a number", "Correct it.")
     return converted
 
 
+def refuse_codes(values: pd.Series, span: tuple[float, float] | None = None) -> None:
+    """Refuse values such as -999 that lie far beyond the others, or beyond a known span."""
+    suspect = values.abs().isin(_CODES) & (values != 99) & (values != 99.9)
+    if suspect.any():
+        low, high = span or (values[~suspect].min(), values[~suspect].max())
+        coded = suspect & ((values < 0) & (values / 3 < low) | (values > 0) & (values / 3 > high))
+        refuse(
+            values, coded.fillna(False), "has a code for a missing value", "Replace it with NaN."
+        )
+
+
 def label_keys(values: pd.Series) -> np.ndarray:
-    """A stable hash of each label. A label is the same as text or as a number: 7, 7.0 and '7'."""
+    """A stable hash of each label. These are all the same: 7, 7.0, '7' and '007'."""
     codes, labels = pd.factorize(complete(values))
     text = [str(int(x)) if isinstance(x, float) and x.is_integer() else str(x) for x in labels]
+    text = [each.lstrip("0") or "0" if each.isdigit() else each for each in text]
     return pd.util.hash_array(np.array(text, object))[codes]

@@ -36,7 +36,8 @@ def _year_first(text: pd.Series, name: str, dayfirst: bool | None) -> pd.Series:
         if not dayfirst and second.max() <= 12 and (first != second).any():
             raise InputError(
                 f"Column {name!r} is ambiguous: {text[(first != second).idxmax()]!r} could start "
-                "with the day or the month. Pass dayfirst=True or dayfirst=False to read_monitors."
+                "with the day or the month. Write dates as 2019-01-30, or read the file with "
+                "dayfirst=True or dayfirst=False."
             )
     day, month = (first, second) if dayfirst else (second, first)
     if month.max() > 12:
@@ -70,7 +71,7 @@ def numbers_as_dates(values: pd.Series, name: str) -> pd.Series:
         return values
     if present.between(19000101, 21991231).all():
         dates = pd.to_datetime(values.astype("Int64").astype(str), format="%Y%m%d", errors="coerce")
-        return dates if dates.count() == len(present) else values
+        return dates.rename(values.name) if dates.count() == len(present) else values
     if present.between(20000, 70000).all():
         return pd.to_datetime(values, unit="D", origin=_SPREADSHEET_EPOCH).dt.round("s")
     return values

@@ -14,7 +14,7 @@ import pyproj
 
 from bayesaq.data import tables
 from bayesaq.data.columns import complete, numbers
-from bayesaq.errors import InputError, check_choice
+from bayesaq.errors import InputError, about, check_choice
 from bayesaq.files import PathLike, existing
 from bayesaq.geography.plane import Plane, as_crs
 from bayesaq.geography.points import check_network, check_points
@@ -74,19 +74,20 @@ def _no_coordinates(names: Sequence[str], x: str | None, y: str | None) -> Input
 def _check_unit(xy: np.ndarray, crs: pyproj.CRS) -> None:
     """Refuse degrees or km that were passed off as a projected CRS's metres."""
     area = crs.area_of_use
+    if Plane(crs).unit < 1 and (np.abs(xy) <= [180, 90]).all():
+        raise InputError(
+            f"The coordinates look like degrees, not {crs.name}. Pass crs=4326, or unit= if they "
+            "are km or metres."
+        )
     if area is None or Plane(crs).unit == 1:
         return
     transformer = pyproj.Transformer.from_crs(4326, crs, always_xy=True)
     low, high = np.reshape(transformer.transform_bounds(*area.bounds), (2, 2))
 
-    def within(points: np.ndarray, low: Any, high: Any) -> bool:
-        return bool(((points >= low) & (points <= high)).all())
-
-    if within(xy, area.bounds[:2], area.bounds[2:]):
-        raise InputError(f"The coordinates look like degrees, not {crs.name}. Pass crs=4326.")
     slack = (high - low) / 3
     tiny = np.abs(xy).max() * Plane(crs).unit < 10 and np.ptp(xy) < 0.01 * (high - low).min()
-    if tiny and within(xy / Plane(crs).unit, low - slack, high + slack):
+    scaled = xy / Plane(crs).unit
+    if tiny and ((scaled >= low - slack) & (scaled <= high + slack)).all():
         raise InputError(
             f"The coordinates look like km, but {crs.name} is in {crs.axis_info[0].unit_name}. "
             "Pass unit='km', or unit='m' if they are metres."
@@ -108,9 +109,7 @@ def _locate(
     if _named([x], _DEGREES[1]) and _named([y], _DEGREES[0]):
         raise InputError(f"x={x!r} and y={y!r} are swapped: x is the longitude.")
     if crs is None and not (_named([x], _DEGREES[0]) and _named([y], _DEGREES[1])):
-        raise InputError(
-            f"Columns {x!r} and {y!r} need a CRS: pass crs=, such as 4326 for degrees."
-        )
+        raise InputError(f"Columns {x!r} and {y!r} need a CRS: set crs to their EPSG code.")
     crs = crs or as_crs(4326)
     xy = np.column_stack([complete(numbers(table[name])) for name in (x, y)])
     if unit is not None:
@@ -199,4 +198,4 @@ def read_monitors(
     except tables.NoHeader as error:
         raise InputError(f"{source}: {_no_coordinates(error.likeliest, x, y)}") from None
     except InputError as error:
-        raise InputError(f"{source}: {error}") from None
+        raise about(source, error) from None

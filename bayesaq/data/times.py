@@ -1,13 +1,14 @@
 """Time columns as steps along an axis."""
 
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from bayesaq.data.columns import complete, numbers, refuse
-from bayesaq.data.dates import looks_like_dates, parse_dates
+from bayesaq.data.columns import column, complete, numbers, refuse
+from bayesaq.data.dates import looks_like_dates, numbers_as_dates, parse_dates
 from bayesaq.errors import InputError, check_between
 
 _DAY = pd.Timedelta(days=1)
@@ -15,6 +16,7 @@ _EPOCH = pd.Timestamp("1970-01-01")
 _MONTH = 365.2425 / 12
 #: A time may lie this many steps from the first.
 MAX_STEPS = 1e8
+TIME_NAMES = ("date", "time", "t", "year", "month", "week", "day", "hour")
 
 
 def as_times(values: pd.Series) -> pd.Series:
@@ -31,7 +33,29 @@ def as_times(values: pd.Series) -> pd.Series:
             dates = parse_dates(text, str(values.name)).take(codes).set_axis(values.index)
             refuse(values, dates.isna(), "is not a date", "Write dates as 2019-01-30.")
             return dates.rename(values.name)
-    return numbers(values)
+    return numbers_as_dates(numbers(values), str(values.name))
+
+
+def in_zone(times: pd.Series, zone: Any) -> pd.Series:
+    """Timestamps in a fit's time zone. Where either side has none, clock times are kept."""
+    if times.dt.tz is None or zone is None:
+        return times.dt.tz_localize(zone, ambiguous=True, nonexistent="shift_forward")
+    return times.dt.tz_convert(zone)
+
+
+def time_column(table: pd.DataFrame, name: str | None = None) -> pd.Series | None:
+    """The named column of times. Without a name: the one with dates, or else named as a time."""
+    if name is not None:
+        return as_times(column(table, name))
+    complete_columns = [each for each in table.columns if table[each].notna().all(axis=None)]
+    dated = [each for each in complete_columns if table[each].dtype.kind == "M"]
+    named = [
+        each for usual in TIME_NAMES for each in complete_columns if str(each).lower() == usual
+    ]
+    for each in [*(n for n in named if n in dated), *dated, *named]:
+        with suppress(InputError):
+            return as_times(table[each])
+    return None
 
 
 def plain_times(times: pd.Series) -> np.ndarray:
@@ -92,11 +116,10 @@ class TimeAxis:
             )
         if not self.dates:
             return times.to_numpy(float)
-        if times.dt.tz is None and self.zone:
-            times = times.dt.tz_localize(self.zone, ambiguous=True, nonexistent="shift_forward")
-        if times.dt.tz is not None:
-            times = times.dt.tz_convert(None) if self.zone else times.dt.tz_localize(None)
-        return ((times - _EPOCH) / _DAY).to_numpy(float)
+        times = in_zone(times, self.zone)
+        return (((times.dt.tz_convert(None) if self.zone else times) - _EPOCH) / _DAY).to_numpy(
+            float
+        )
 
     def steps(self, values: pd.Series) -> np.ndarray:
         """Each time, in steps since the origin."""

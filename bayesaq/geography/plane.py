@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pyproj
 import shapely
+from scipy.sparse import csgraph
 from scipy.spatial import KDTree
 
 from bayesaq.errors import InputError
@@ -20,6 +21,8 @@ from bayesaq.wording import name_rows
 
 #: No flat map keeps distances over more than this many km from its centre.
 MAX_RADIUS = 7000
+#: Places within this many km of each other are one site.
+SAME_SITE = 0.001
 _EARTH_RADIUS = 6371.0
 
 
@@ -51,6 +54,15 @@ def nearest(places: np.ndarray, among: np.ndarray) -> tuple[np.ndarray, np.ndarr
 def neighbour_distances(places: np.ndarray) -> np.ndarray:
     """Each place's distance to the nearest other."""
     return KDTree(as_xy(places)).query(as_xy(places), 2)[0][:, 1]
+
+
+def snap(places: np.ndarray) -> np.ndarray:
+    """Move places that are within `SAME_SITE` of each other onto one of them."""
+    distinct, inverse = np.unique(places, return_inverse=True)
+    tree = KDTree(as_xy(distinct))
+    near = tree.sparse_distance_matrix(tree, SAME_SITE).tocsr()
+    site = csgraph.connected_components(near, directed=False)[1]
+    return distinct[np.unique(site, return_index=True)[1]][site][inverse]
 
 
 def diameter(places: np.ndarray) -> float:

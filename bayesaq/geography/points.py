@@ -30,7 +30,7 @@ def check_points(table: Any, name: str) -> gpd.GeoDataFrame:
         table = gpd.GeoDataFrame(geometry=table)
     if not isinstance(table, gpd.GeoDataFrame) or table.active_geometry_name is None:
         raise InputError(
-            f"{name} must be a GeoDataFrame of points, not a {type(table).__name__}. "
+            f"{name} must be a GeoDataFrame of points; its type is {type(table).__name__}. "
             "read_monitors makes one from a file or a DataFrame."
         )
     if table.crs is None:

@@ -11,7 +11,7 @@ from bayesaq.wording import short
 
 def map_crs(surface: xr.Dataset | xr.DataArray) -> pyproj.CRS:
     """The CRS of a map, or of a part of one."""
-    if "crs" not in surface.coords or not {"x", "y"} <= set(surface.dims):
+    if "crs" not in getattr(surface, "coords", ()) or not {"x", "y"} <= set(surface.dims):
         raise InputError("This is not a map: it needs the x, y and crs that Fit.map gives.")
     return pyproj.CRS.from_cf(surface["crs"].attrs)
 
@@ -26,9 +26,10 @@ def cell_size(surface: xr.Dataset | xr.DataArray) -> tuple[float, float]:
     return width, height
 
 
-def write_netcdf(surface: xr.Dataset, path: PathLike) -> None:
-    """Write a map as compressed netCDF that follows the CF conventions."""
+def write_netcdf(surface: xr.Dataset | xr.DataArray, path: PathLike) -> None:
+    """Write a map, or one variable of it, as compressed netCDF that follows the CF conventions."""
     map_crs(surface)
+    surface = surface.to_dataset() if isinstance(surface, xr.DataArray) else surface
     encoding: dict[object, dict[str, object]] = {
         name: {"_FillValue": None} for name in surface.coords if surface[name].dtype.kind == "f"
     }

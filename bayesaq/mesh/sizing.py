@@ -11,6 +11,7 @@ from bayesaq.geography.plane import Plane, as_places, as_xy, diameter, nearest
 from bayesaq.geography.regions import covers
 from bayesaq.mesh.mesh import Mesh
 from bayesaq.mesh.triangulate import TooManyVertices
+from bayesaq.wording import rounded
 
 #: The largest error in variance or correlation that goes unreported.
 TOLERANCE = 0.1
@@ -73,16 +74,15 @@ class Accuracy(NamedTuple):
         """What is wrong with the mesh and how to mend it, if anything is."""
         if self.error < TOLERANCE:
             return None
-        faults = []
+        faults, edge, rim = [], rounded(self.range / 10), rounded(2 * self.range)
         if self.edge > self.range / 6 or self.rim > self.range:
-            faults.append(
-                f"too coarse (edges of {self.edge:.3g} km; {self.range / 10:.3g} would do)"
-            )
+            faults.append(f"too coarse (edges of {rounded(self.edge)} km; {edge} would do)")
         if self.rim <= self.range:
-            faults.append(f"too narrow (a rim of {self.rim:.3g} km; {2 * self.range:.3g} would do)")
+            faults.append(f"too narrow (a rim of {rounded(self.rim)} km; {rim} would do)")
         return (
-            f"At the fitted range of {self.range:.3g} km the mesh is {' and '.join(faults)}. The "
-            f"field has {self.least_variance:.0%} to {self.most_variance:.0%} of its nominal "
+            f"At the fitted range of {rounded(self.range)} km the mesh is "
+            f"{' and '.join(faults)}. The field has "
+            f"{self.least_variance:.0%} to {self.most_variance:.0%} of its nominal "
             f"variance, and correlations are off by up to {self.correlation_error:.2f}. Leave out "
             "mesh= to have one sized for you."
         )

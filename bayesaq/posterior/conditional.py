@@ -42,7 +42,7 @@ class Reach:
     ) -> None:
         self.index, self.group = index, design.groups[index]
         group, kernels = self.group, design.kernels
-        start = sum(each.size for each in design.groups[:index])
+        start = sum(block.size for block in design.layout.blocks[:index])
         self.entries = slice(start, start + group.size)
         self.positions, self.points, self.units = group.locate(rows)
         self.loadings = rows.loading(group.covariate)
@@ -144,10 +144,11 @@ class Conditional:
     def __init__(self, design: Design, gaussian: Gaussian) -> None:
         self.design, self.gaussian = design, gaussian
         self.system = design.likelihood.system(gaussian)
-        self.roots = [
-            linalg.cholesky(each + (_JITTER * each.max() + 1e-300) * np.eye(len(each)), lower=True)
-            for each in self.system.covariances
-        ]
+        self.roots = []
+        for group, padded in zip(design.groups, self.system.covariances, strict=False):
+            covariance = padded[: group.size, : group.size]
+            jitter = (_JITTER * covariance.max() + 1e-300) * np.eye(group.size)
+            self.roots.append(linalg.cholesky(covariance + jitter, lower=True))
         self.inverse_roots = [linalg.lapack.dtrtri(root, lower=True)[0] for root in self.roots]
 
     def smooth(self, solver: Solver, extra: np.ndarray | None = None) -> tuple[Smoothed, Normal]:

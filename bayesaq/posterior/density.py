@@ -23,13 +23,21 @@ _BATCH = 32
 _REACH = 30.0
 
 
-def starts(program: Program) -> dict[str, float]:
-    """The sampled hyperparameters, in order, with their starting values."""
-    at_start = handlers.substitute(
+def _sample_sites(program: Program) -> dict[str, Any]:
+    """The program's sample sites, at their starting values."""
+    started = handlers.substitute(
         program, substitute_fn=lambda site: site.get("infer", {}).get("start")
     )
-    sites = handlers.trace(at_start).get_trace()
-    return {name: site["value"] for name, site in sites.items() if site["type"] == "sample"}
+    return {
+        n: site
+        for n, site in handlers.trace(started).get_trace().items()
+        if site["type"] == "sample"
+    }
+
+
+def starts(program: Program) -> dict[str, float]:
+    """The sampled hyperparameters, in order, with their starting values."""
+    return {name: site["value"] for name, site in _sample_sites(program).items()}
 
 
 def replay(program: Program, values: Mapping[str, float]) -> Gaussian:
@@ -76,6 +84,16 @@ def _evaluate_batch(
 
     width = 1 + positions.shape[1] + noise.shape[1]
     return jax.lax.fori_loop(0, count, one, jnp.zeros((len(positions), width)))
+
+
+@jax.jit
+def positions_of(program: Program, values: Array) -> Array:
+    """The positions of hyperparameter values, ``(n, dimension)``."""
+    sites = _sample_sites(program).values()
+    inverses = [(biject_to(site["fn"].support).inv, site["value"]) for site in sites]
+    return jnp.array(
+        [free(x) - free(start) for (free, start), x in zip(inverses, values.T, strict=True)]
+    ).T
 
 
 class Density:

@@ -1,8 +1,9 @@
 """Training rows arranged for a solver, and the marginal likelihood that they give."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple, cast
+from typing import NamedTuple, Self, cast
 
 import jax
 import numpy as np
@@ -50,13 +51,14 @@ class Likelihood(NamedTuple):
 
     solver: Solver
     regression: Regression
-    weights: Array
+    weights: Array  #: zero for a row that is to say nothing
     replicates: Replicates
     blocks: list[tuple[Members, dict[int, list[Prepared]]]]
 
     def system(self, gaussian: Gaussian) -> System:
         """The solver's numbers for one run of the program."""
-        terms, noise = gaussian.terms, gaussian.noise_sd**2 / self.weights
+        terms, silent = gaussian.terms, self.weights == 0
+        noise = gaussian.noise_sd**2 * ~silent / (self.weights + silent) + silent
         if not self.blocks:
             return System([np.zeros((1, 1))], [1.0], noise)
         covariances = [m.evaluate(terms, prepared) * np.ones((1, 1)) for m, prepared in self.blocks]
@@ -82,36 +84,46 @@ def _reduce(solver: Solver, system: System, columns: Array) -> Reduced:
     return solver.reduce(system, columns)
 
 
-def _average(rows: Rows, response: np.ndarray) -> tuple[Rows, np.ndarray, Replicates]:
-    """Average the rows that a model cannot tell apart. The likelihood stays exactly the same."""
-    cell, examples = distinct(
-        [*rows.inputs.values(), *rows.loadings.values(), *rows.fixed.T], len(rows)
+class Room(NamedTuple):
+    """A larger design whose shapes another should take, so that they share compiled code."""
+
+    template: "Design"
+    spare_times: np.ndarray  #: of the template's rows that the other lacks
+
+
+def _pad(values: np.ndarray, like: np.ndarray) -> np.ndarray:
+    """Add zeros, up to the other array's shape."""
+    return np.pad(
+        values, [(0, max(b - a, 0)) for a, b in zip(values.shape, like.shape, strict=True)]
     )
-    weights = np.bincount(cell, rows.weights)
-    means = np.bincount(cell, rows.weights * response) / weights
-    replicates = Replicates(
-        float(len(rows) - len(examples)),
-        rows.weights @ (response - means[cell]) ** 2,
-        np.log(rows.weights).sum() - np.log(weights).sum(),
-    )
-    return replace(rows.take(examples), weights=weights), means, replicates
 
 
 class Design:
-    """Rows, and a response on the model's scale, under the terms of one run of a program."""
+    """Rows, and a response on the model's scale, under the terms of one run of a program.
+
+    Rows that the model cannot tell apart are averaged into one *cell*, which leaves the likelihood
+    exactly the same.
+    """
 
     def __init__(
-        self, terms: Sequence[Term], rows: Rows, response: np.ndarray, kernels: Kernels
+        self,
+        terms: Sequence[Term],
+        rows: Rows,
+        response: np.ndarray,
+        kernels: Kernels,
+        room: Room | None = None,
     ) -> None:
-        self.kernels = kernels
-        self.rows, response, replicates = _average(rows, response - rows.offset)
+        self.kernels, self._weights, self._response = kernels, rows.weights, response - rows.offset
+        features = [*rows.inputs.values(), *rows.loadings.values(), *rows.fixed.T]
+        self.cells, examples = distinct(features, len(rows))
+        self.rows = rows.take(examples)
         self.axis, self.groups = gather(terms, self.rows)
-        count = len(self.rows)
+        count, width = len(examples), 1 + rows.fixed.shape[1]
         blocks = [self._block(group, terms) for group in self.groups]
         nothing = Block(1, np.zeros(count, int), np.zeros(count))
         self.layout = Layout(self.times(self.rows), blocks or [nothing])
 
-        costs = {solver: solver.cost(self.layout, 1 + rows.fixed.shape[1]) for solver in SOLVERS}
+        costs = {solver: solver.cost(self.layout, width) for solver in SOLVERS}
         self.solver = min(costs, key=lambda solver: costs[solver].seconds)
         self.cost = costs[self.solver]
         check_memory(
@@ -119,20 +131,59 @@ class Design:
             f"A model of {count:,} rows with {self.layout.size:,} effects at each time",
             "Use fewer sites or times, or average the readings over longer periods.",
         )
-        prepared = [
-            {
-                index: [kernels(factor).among(group.units[factor.input]) for factor in factors]
-                for index, factors in group.factors(terms)
-            }
+        self._prepared = [
+            (
+                group.members,
+                {
+                    index: [kernels(factor).among(group.units[factor.input]) for factor in factors]
+                    for index, factors in group.factors(terms)
+                },
+            )
             for group in self.groups
         ]
-        self.likelihood = Likelihood(
-            self.solver.plan(self.layout),
-            Regression.of(response, self.rows.fixed),
-            self.rows.weights,
-            replicates,
-            [(group.members, each) for group, each in zip(self.groups, prepared, strict=True)],
+        if room:
+            self._fill(room)
+        self.likelihood = self._likelihood(rows.weights)
+
+    def _fill(self, room: Room) -> None:
+        """Add units that no row sees, and rows that say nothing."""
+        template, spare = room.template, (0, len(room.spare_times))
+        pairs = list(zip(self.layout.blocks, template.layout.blocks, strict=False))
+        alike = len({jax.tree.structure(each._prepared) for each in (self, template)}) == 1
+        if alike and all(own.size <= other.size for own, other in pairs):
+            self.solver = template.solver
+            self._prepared = jax.tree.map(_pad, self._prepared, template._prepared)
+            blocks = [
+                Block(other.size, np.pad(own.units, spare), np.pad(own.loadings, spare), own.walk)
+                for own, other in pairs
+            ]
+            self.layout = Layout(np.append(self.layout.times, room.spare_times), blocks)
+
+    def _likelihood(self, row_weights: np.ndarray) -> Likelihood:
+        count = len(self.layout.times)
+        weights = np.bincount(self.cells, row_weights, count)
+        heard, used = weights > 0, row_weights > 0
+        means = np.bincount(self.cells, row_weights * self._response, count) / (weights + ~heard)
+        replicates = Replicates(
+            float(used.sum() - heard.sum()),
+            row_weights @ (self._response - means[self.cells]) ** 2,
+            np.log(row_weights[used]).sum() - np.log(weights[heard]).sum(),
         )
+        fixed = np.pad(self.rows.fixed, ((0, count - len(self.rows)), (0, 0))) * heard[:, None]
+        regression = Regression.of(means, fixed)
+        return Likelihood(
+            self.solver.plan(self.layout), regression, weights, replicates, self._prepared
+        )
+
+    def without(self, rows: np.ndarray) -> Self:
+        """With some rows silenced. Shapes stay, and the likelihood is off by a constant."""
+        weights, other = self._weights.copy(), copy.copy(self)
+        weights[rows] = 0
+        heard = np.bincount(self.cells, weights, len(self.layout.times)) > 0
+        blocks = [replace(block, loadings=block.loadings * heard) for block in self.layout.blocks]
+        other.layout = Layout(self.layout.times, blocks)
+        other.likelihood = other._likelihood(weights)
+        return other
 
     def times(self, rows: Rows) -> np.ndarray:
         """Where rows lie on the axis."""

@@ -19,13 +19,13 @@ from bayesaq.geography.points import check_points
 from bayesaq.mesh import sizing
 from bayesaq.posterior import diagnostics, maps
 from bayesaq.posterior.conditional import Part
-from bayesaq.posterior.density import replay, starts
+from bayesaq.posterior.density import starts
+from bayesaq.posterior.pointwise import Pointwise
 from bayesaq.posterior.predictive import Predictive
-from bayesaq.posterior.request import Request
+from bayesaq.posterior.request import Request, statistics
 from bayesaq.posterior.rows import Rows
 from bayesaq.posterior.samples import Samples
 from bayesaq.posterior.support import SIZE, choose_support
-from bayesaq.programs.terms import Input
 from bayesaq.resources import check_memory
 from bayesaq.wording import quoted
 
@@ -82,11 +82,11 @@ class Fit:
             variables = {name: (("chain", "draw"), np.array(x)) for name, x in arrays.items()}
             return xr.Dataset(variables, {"chain": np.arange(chains), "draw": np.arange(draws)})
 
-        statistics = samples.statistics | {"support": nearest.reshape(chains, draws)}
+        sampler = samples.statistics | {"support": nearest.reshape(chains, draws)}
         return cls(
             model,
             dataset(values),
-            dataset(statistics),
+            dataset(sampler),
             support,
             samples.method,
             seed,
@@ -196,19 +196,23 @@ class Fit:
         self.warn_unless_converged()
         return self._table(level)
 
+    @property
+    def hyperparameters(self) -> pd.DataFrame:
+        """The draws of the sampled hyperparameters, chain after chain."""
+        names, count = starts(self.model.program), self.sample_stats["lp"].size
+        return pd.DataFrame(
+            {name: self.posterior[name].data.ravel() for name in names}, range(count)
+        )
+
     @cached_property
     def predictive(self) -> Predictive:
         """The layer from which all predictions come."""
-        model = self.model
-        draws = {name: self.posterior[name].to_numpy().ravel() for name in starts(model.program)}
-        runs = {
-            k: replay(model.program, {n: float(x[k]) for n, x in draws.items()})
-            for k in set(self.support)
-        }
-        stated = isinstance(model.priors["noise_sd"], Real)
-        return Predictive(
-            model.design, [runs[k] for k in self.support], model.encoder.usual_weight, stated
-        )
+        return self.model.predictive(self.hyperparameters.to_numpy()[self.support])
+
+    @cached_property
+    def pointwise(self) -> Pointwise:
+        """Each training row's distribution, from which leave-one-out quantities come."""
+        return Pointwise.of(self)
 
     @property
     def terms(self) -> dict[str, Part]:
@@ -229,7 +233,9 @@ class Fit:
         """A request's statistics, ``(statistics, rows)``."""
         result = np.empty((len(request.names), len(rows)))
         for which, mixture in self.predictive.marginals(rows, request.part, request.noise, advance):
-            result[:, which] = request.statistics(mixture)
+            result[:, which] = statistics(
+                mixture, request.response, request.level, request.thresholds
+            )
         return result
 
     def predict(
@@ -296,9 +302,8 @@ class Fit:
         if len(places):
             with progress.bar("Drawing", n * len(places)) as advance:
                 members = np.arange(n) % SIZE
-                values = self.predictive.draws(
-                    self.model.encode(places), request.part, request.noise, members, seed, advance
-                )
+                rows, wanted = self.model.encode(places), [(request.part, request.noise)]
+                values = self.predictive.draws(rows, wanted, members, seed, advance)[0]
         coordinates = {"draw": np.arange(n), "row": places.index.to_flat_index().to_numpy()}
         attributes = {key: x for key, x in request.attributes.items() if key != "level"}
         return xr.DataArray(
@@ -348,23 +353,22 @@ class Fit:
         frame = maps.Frame(self.model, region, resolution, time, covariates, crs)
         return maps.make(self, request, frame, unit)
 
-    def _trends(self) -> dict[str, tuple[Rows, pd.Index]]:
-        """Each term that varies in time alone, with a row and a label for each training time."""
+    def trend_rows(self) -> dict[str, pd.Series]:
+        """For each term that varies in time alone: the position of a row at each time, by time."""
         found = {}
         for term in self.model.parsed.terms:
-            (first, *others), rows = term.factors, self.model.rows
-            if first.input.role == "time" and not others:
-                name = first.input.column
-                which = np.unique(rows.inputs[Input("time", name)], return_index=True)[1]
-                times = pd.Index(as_times(column(self.model.data, name)).iloc[which])
-                if not term.covariates:
-                    found[term.name] = rows.take(which), times
+            first, *others = term.factors
+            if first.input.role == "time" and not others and not term.covariates:
+                which = np.unique(self.model.rows.inputs[first.input], return_index=True)[1]
+                times = as_times(column(self.model.data, first.input.column)).iloc[which]
+                found[term.name] = pd.Series(which, pd.Index(plain_times(times), name=times.name))
         return found
 
     def trends(self, level: float = 0.95) -> pd.DataFrame:
         """The terms that vary in time alone, such as ``rw1(year)``, on the model's scale."""
         tables = []
-        for name, (rows, times) in self._trends().items():
+        for name, which in self.trend_rows().items():
+            rows, times = self.model.rows.take(which.to_numpy()), which.index
             request = Request.of(self, "concentration", level, None, (), name)
             table = pd.DataFrame(
                 self.summarise(rows, request, lambda _: None).T, columns=request.names
@@ -374,28 +378,10 @@ class Fit:
 
     @cached_property
     def idata(self) -> Any:
-        """The fit for ArviZ: parameters, trends, sampler statistics and the transformed response.
+        """The fit for ArviZ: see the manual's page on fitting for what it holds."""
+        from bayesaq.posterior.idata import everything
 
-        A trend's draw is conditional on that draw's coefficients, and on the nearest of the
-        hyperparameter values that predictions mix over.
-        """
-        from bayesaq.posterior.arviz_data import inference_data
-
-        posterior, members = self.posterior.copy(), self.sample_stats["support"].to_numpy()
-        names = self.model.encoder.covariates.names
-        coefficients = np.reshape([posterior[name] for name in names], (len(names), members.size)).T
-        for name, (rows, times) in self._trends().items():
-            with progress.bar(f"Drawing {name}", members.size * len(rows)) as advance:
-                values = self.predictive.draws(
-                    rows, self.terms[name], None, members.ravel(), self.seed, advance, coefficients
-                )
-            axis = f"{times.name}_" if times.name in posterior.data_vars else times.name
-            posterior[name] = ("chain", "draw", axis), values.reshape(*members.shape, -1)
-            posterior.coords[axis] = plain_times(times.to_series())
-        observed = xr.Dataset({self.model.response.column: ("row", self.model.values)})
-        return inference_data(
-            posterior=posterior, sample_stats=self.sample_stats, observed_data=observed
-        )
+        return everything(self)
 
     def plot(self) -> "Figure":
         """Draw the posterior of each parameter, chain by chain."""

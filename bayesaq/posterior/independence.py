@@ -44,16 +44,26 @@ class _Pool:
     def __init__(self) -> None:
         self.rounds: list[tuple[Proposal, np.ndarray, np.ndarray]] = []
 
-    def refit(self, rng: np.random.Generator) -> tuple[Proposal, float]:
-        """A new proposal, and the share of its draws that should be effective."""
+    def points(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The positions, with their log densities under the posterior and under the mixture."""
         proposals, points, log_densities = zip(*self.rounds, strict=True)
         positions, target = np.concatenate(points), np.concatenate(log_densities)
-        mixture = np.logaddexp.reduce(
-            [
-                proposal.log_density(positions) + np.log(len(own) / len(positions))
-                for proposal, own in zip(proposals, points, strict=True)
-            ]
-        )
+        each = [
+            proposal.log_density(positions) + np.log(len(own) / len(positions))
+            for proposal, own in zip(proposals, points, strict=True)
+        ]
+        return positions, target, np.logaddexp.reduce(each)
+
+    def draw(
+        self, density: Density, proposal: Proposal, count: int, rng: np.random.Generator
+    ) -> None:
+        """Add a round."""
+        positions = proposal.sample(count, rng)
+        self.rounds.append((proposal, positions, density(positions)))
+
+    def refit(self, rng: np.random.Generator) -> tuple[Proposal, float]:
+        """A new proposal, and the share of its draws that should be effective."""
+        positions, target, mixture = self.points()
         proposal = Proposal.fit(positions, target, mixture, rng)
         log_mass = special.logsumexp(target - mixture)
         squares = special.logsumexp(2 * target - mixture - proposal.log_density(positions))
@@ -122,6 +132,20 @@ def _chains(
     return samples, False
 
 
+def importance_sample(
+    density: Density, modes: Sequence[Mode], size: float, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Positions and log weights, with this effective size if a few rounds can give it."""
+    pool, proposal = _Pool(), Proposal.around(modes)
+    for _ in range(_ROUNDS):
+        pool.draw(density, proposal, 25 * density.dimension, rng)
+        positions, target, mixture = pool.points()
+        if effective_size(target - mixture) >= size:
+            break
+        proposal = pool.refit(rng)[0]
+    return positions, target - mixture
+
+
 def sample(
     density: Density,
     modes: Sequence[Mode],
@@ -136,8 +160,7 @@ def sample(
     """
     pool, proposal = _Pool(), Proposal.around(modes)
     for _ in range(_ROUNDS):
-        positions = proposal.sample(_round_size(density), rng)
-        pool.rounds.append((proposal, positions, density(positions)))
+        pool.draw(density, proposal, _round_size(density), rng)
         proposal, efficiency = pool.refit(rng)
         if efficiency > 0.6 and pool.effective_size() > planned_draws(density) / 8:
             break

@@ -10,7 +10,7 @@ import shapely
 import xarray as xr
 
 from bayesaq import __version__, progress
-from bayesaq.data.columns import column, match_column
+from bayesaq.data.columns import column, complete, match_column
 from bayesaq.data.times import as_times, plain_times
 from bayesaq.errors import InputError
 from bayesaq.geography.grids import Grid
@@ -36,6 +36,8 @@ def _times(model: "Model", time: Any) -> pd.DataFrame:
         return model.times
     if not names:
         raise InputError("The model has no time factor, so a map takes no time=.")
+    if isinstance(time, slice):
+        raise InputError("time takes one time or a list, such as pandas.date_range(start, end).")
     if not isinstance(time, Mapping | pd.DataFrame):
         if len(names) > 1:
             raise InputError(
@@ -81,14 +83,16 @@ class _Layer:
         for k, (rows, own) in enumerate(self._groups):
             if k == 0 or not np.array_equal(own, self._groups[k - 1][1]):
                 distance, which = nearest(places, own)
-                reach = 3 * np.quantile(neighbour_distances(own), 0.9)
+                reach = 3 * np.quantile(neighbour_distances(own), 0.9) if len(own) > 1 else 0
                 if distance.max() > reach:
                     raise InputError(
-                        f"covariates does not cover the map: some cells lie {distance.max():.3g} "
+                        f"covariates does not cover the map: some cells lie {distance.max():,.1f} "
                         "km from its nearest point. Map a smaller region."
                     )
             picks.append(rows[which])
         chosen = np.tile(np.concatenate(picks), self._repeats)
+        for values in self.values.values():
+            complete(values.iloc[np.unique(chosen)])
         return {name: values.array.take(chosen) for name, values in self.values.items()}
 
 
@@ -169,9 +173,21 @@ class Frame:
         several = isinstance(covariates, list | tuple)
         sources = [each for each in (covariates if several else [covariates]) if each is not None]
         usable = [*model.covariates, *model.encoder.labels, *filter(None, [model.weights])]
-        self._constants = {
-            k: x for each in sources if isinstance(each, Mapping) for k, x in each.items()
+        constants = {
+            str(k).lower(): x
+            for each in sources
+            if isinstance(each, Mapping)
+            for k, x in each.items()
         }
+        if unknown := set(constants) - set(map(str.lower, usable)):
+            raise InputError(
+                f"The model has no covariate {quoted(unknown)}. "
+                f"It uses {quoted(usable, 20) or 'none'}."
+            )
+        self._constants = {
+            name: constants[name.lower()] for name in usable if name.lower() in constants
+        }
+        usable = [name for name in usable if name not in self._constants]
         self._layers = [
             _Layer(x, model, self.times, usable) for x in sources if not isinstance(x, Mapping)
         ]
@@ -189,9 +205,9 @@ class Frame:
     def table(self, cells: gpd.GeoSeries) -> gpd.GeoDataFrame:
         """Some cells at the first time, then at the next, and so on."""
         table = self.times.loc[self.times.index.repeat(len(cells))].reset_index(drop=True)
-        table = table.assign(**self._constants)
         for layer in self._layers:
             table = table.assign(**layer(cells))
+        table = table.assign(**self._constants)
         points = cells.array.take(np.tile(np.arange(len(cells)), len(self.times)))
         return gpd.GeoDataFrame(table, geometry=points)
 

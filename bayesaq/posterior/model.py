@@ -2,8 +2,9 @@
 
 import copy
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
+from numbers import Real
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -12,7 +13,7 @@ import pandas as pd
 import shapely
 import xarray as xr
 from numpy.typing import ArrayLike
-from numpyro.infer import Predictive
+from numpyro import infer
 
 from bayesaq.algebra.kernels import ExactMatern, Kernel
 from bayesaq.algebra.spde import MeshMatern
@@ -26,11 +27,11 @@ from bayesaq.mesh import sizing
 from bayesaq.mesh.mesh import Mesh
 from bayesaq.posterior import inference
 from bayesaq.posterior.density import Density, replay, starts
-from bayesaq.posterior.design import Design
+from bayesaq.posterior.design import Design, Room
 from bayesaq.posterior.fit import Fit
 from bayesaq.posterior.groups import Kernels
 from bayesaq.posterior.modes import Mode, find_modes
-from bayesaq.posterior.predictive import prior_draws
+from bayesaq.posterior.predictive import Predictive, prior_draws
 from bayesaq.posterior.rows import Encoder, Rows
 from bayesaq.programs import defaults
 from bayesaq.programs.formula import parse
@@ -51,6 +52,7 @@ class Frozen(NamedTuple):
     axes: dict[str, TimeAxis]
     coefficient_prior: defaults.CoefficientPrior
     mesh: Mesh | None
+    default_priors: Mapping[str, Any]
 
 
 class Model:
@@ -127,18 +129,17 @@ class Model:
 
         observed = self.response.observed(data)
         self.table = data.copy()
-        self.data, self.left_out = (
-            self.table[observed.notna().to_numpy()],
-            data.index[observed.isna()],
-        )
+        self.data = self.table[observed.notna().to_numpy()]
+        self.left_out = data.index[observed.isna()]
         if len(self.data) < 3:
             raise InputError(
                 f"A model needs 3 readings, and {self.response.column!r} has {len(self.data)}."
             )
         check_network(self.data.geometry)
-        self._given_mesh = mesh
+        self._given_mesh, self.given_priors = mesh, dict(priors or {})
+        self._whole: tuple[Model, np.ndarray] | None = None
         if _frozen:
-            self.plane, axes, _, self.mesh = _frozen
+            self.plane, axes, _, self.mesh, _ = _frozen
         else:
             self.plane = (
                 Plane(mesh.crs or as_crs(data.crs))
@@ -153,11 +154,9 @@ class Model:
         self.rows = self.encoder(self.data)
         self.values = self.response.forward(self.response.observed(self.data).to_numpy())
         self._check_identified()
-        self._compile(priors or {}, _frozen.coefficient_prior if _frozen else None)
+        self._compile(_frozen)
 
-    def _compile(
-        self, priors: Mapping[str, Any], coefficients: defaults.CoefficientPrior | None
-    ) -> None:
+    def _compile(self, frozen: Frozen | None) -> None:
         """Make the program, with default priors that are scaled to the rows."""
         covariates, response = self.encoder.covariates, self.values - self.rows.offset
         terms = [(spec, covariates.loadings(spec)) for spec in self.parsed.terms]
@@ -169,12 +168,15 @@ class Model:
             loadings={key: np.sqrt(np.mean(each**2)) for key, each in self.rows.loadings.items()},
         )
         usual = defaults.hyperparameter_defaults(terms, scales)
+        priors = {**(frozen.default_priors if frozen else {}), **self.given_priors}
         check_priors(priors, usual, covariates.names)
         self.priors = {name: default.prior for name, default in usual.items()} | dict(priors)
         stated = [name for name in covariates.names if name in priors]
         guesses = dict.fromkeys(stated, 0.0) | {name: each.start for name, each in usual.items()}
-        coefficients = coefficients or defaults.coefficient_prior(
-            covariates.names, stated, self.rows.fixed, response
+        coefficients = (
+            frozen.coefficient_prior
+            if frozen
+            else defaults.coefficient_prior(covariates.names, stated, self.rows.fixed, response)
         )
         self.program = FormulaProgram.of(terms, self.priors, guesses, coefficients, stated)
 
@@ -183,6 +185,8 @@ class Model:
             raise InputError(
                 f"{self.response} is the same in every row, so there is nothing to model."
             )
+        if self.response.column.lower() in map(str.lower, self.covariates):
+            raise InputError(f"The response {self.response.column!r} is among the covariates.")
         for term in self.parsed.terms:
             for factor in term.factors:
                 least = {"iid": 1, "rw2": 3}.get(factor.kind, 2)
@@ -240,14 +244,59 @@ class Model:
         table = pd.DataFrame({name: as_times(column(self.data, name)).array for name in names})
         return table.drop_duplicates(names[0]).sort_values(names[0], ignore_index=True)
 
-    def _design(self, matern: Kernel) -> Design:
-        terms = replay(self.program, starts(self.program)).terms
-        return Design(terms, self.rows, self.values, Kernels(self.encoder.times, matern))
+    def _design(self, matern: Kernel, like: Callable[["Model"], Design]) -> Design:
+        """``like`` picks the design whose shapes to take, if this model is a part of another."""
+        terms, room = replay(self.program, starts(self.program)).terms, None
+        if self._whole:
+            whole, kept = self._whole
+            template = like(whole)
+            cells, examples = np.unique(template.cells, return_index=True)
+            lacking = whole.data.iloc[examples[~np.isin(cells, template.cells[kept])]]
+            times = np.zeros(len(lacking))
+            if template.axis and len(lacking):
+                name = template.axis.column
+                times = self.encoder.axes[name].steps(column(lacking, name))
+            room = Room(template, times)
+        return Design(terms, self.rows, self.values, Kernels(self.encoder.times, matern), room)
+
+    @cached_property
+    def _exact_design(self) -> Design:
+        return self._design(ExactMatern(1.0), lambda whole: whole._exact_design)
+
+    def subset(self, rows: ArrayLike, **changes: Any) -> "Model":
+        """The same model of some rows of `data`, given by position, as if built from them alone.
+
+        Default priors, scalings and the default mesh come from those rows. It shares this model's
+        compiled code. Keywords replace those that the model was given.
+        """
+        options: dict[str, Any] = {
+            "region": self.region,
+            "mesh": self._given_mesh,
+            "priors": self.given_priors,
+        }
+        part = Model(
+            self.formula,
+            self.data.iloc[rows],
+            likelihood=self.likelihood,
+            weights=self.weights,
+            **options | changes,
+        )
+        part._whole = self, np.asarray(rows)
+        return part
+
+    def predictive(self, support: np.ndarray, design: Design | None = None) -> Predictive:
+        """Predictions that mix over the rows of ``support``: values of the hyperparameters."""
+        names, members = starts(self.program), [tuple(each) for each in support.tolist()]
+        runs = {x: replay(self.program, dict(zip(names, x, strict=True))) for x in set(members)}
+        stated = isinstance(self.priors["noise_sd"], Real)
+        return Predictive(
+            design or self.design, [runs[x] for x in members], self.encoder.usual_weight, stated
+        )
 
     @cached_property
     def _pilot(self) -> tuple[Mode, np.ndarray]:
         """The mode under the exact kernel, and the Matérn ranges 1.5 sd to either side of it."""
-        design = self._design(ExactMatern(1.0))
+        design = self._exact_design
         density = Density(self.program, design)
         with (
             blas_threads(design.layout.size),
@@ -278,16 +327,17 @@ class Model:
             return self._given_mesh if isinstance(self._given_mesh, Mesh) else None
         if not self.ranges or len(self.encoder.sites) > _MAX_MESHED_SITES:
             return None
-        ranges = self._pilot[1]
-        return sizing.mesh_for(
-            self.plane, self.encoder.sites, self.region, ranges.min(), ranges.max()
-        )
+        return self._mesh_for(self._pilot[1])
+
+    def _mesh_for(self, ranges: np.ndarray) -> Mesh | None:
+        sites = self.encoder.sites
+        return sizing.mesh_for(self.plane, sites, self.region, ranges.min(), ranges.max())
 
     @cached_property
     def design(self) -> Design:
         """The rows, arranged for the solver that suits them."""
         if self.mesh is None or not self.ranges:
-            return self._design(ExactMatern(1.0))
+            return self._exact_design
         sites, vertices = self.encoder.sites, len(self.mesh.vertices)
         check_memory(
             32 * vertices * min(vertices, 20 * len(sites)),
@@ -295,9 +345,8 @@ class Model:
             'Use a coarser mesh, or mesh="exact".',
         )
         with blas_threads(len(sites) * 10):
-            return self._design(
-                MeshMatern(sizing.elements(self.mesh), sites, faithful=self.sizes_mesh)
-            )
+            matern = MeshMatern(sizing.elements(self.mesh), sites, faithful=self.sizes_mesh)
+            return self._design(matern, lambda whole: whole.design)
 
     def check_places(self, places: np.ndarray) -> None:
         """Refuse places that are off the mesh."""
@@ -342,6 +391,15 @@ class Model:
                 "Ask for fewer.",
             )
 
+        fit = self.sample(seed, method, draws, chains, progress)
+        for problem in fit.mesh_problems:
+            warnings.warn(problem, MeshWarning, stacklevel=2)
+        fit.warn_unless_converged()
+        return fit
+
+    def sample(self, seed: int, method: str, draws: int | None, chains: int, progress: bool) -> Fit:
+        """The work of `fit`, without its checks and warnings."""
+
         def run(model: Model) -> Fit:
             density = Density(model.program, model.design)
             if progress:
@@ -353,18 +411,14 @@ class Model:
             return Fit.of(model, samples, density.names, seed)
 
         fit = run(self)
-        if self.sizes_mesh and fit.mesh_problems:  # The posterior's ranges are not the pilot's.
-            ranges = fit.posterior[self.ranges].quantile([0.25, 0.9]).to_dataarray().to_numpy()
-            remeshed = copy.copy(self)
-            remeshed.mesh = sizing.mesh_for(
-                self.plane, self.encoder.sites, self.region, ranges.min(), ranges.max()
-            )
-            del remeshed.design
-            fit = run(remeshed)
-        for problem in fit.mesh_problems:
-            warnings.warn(problem, MeshWarning, stacklevel=2)
-        fit.warn_unless_converged()
-        return fit
+        if not (self.sizes_mesh and fit.mesh_problems):
+            return fit
+        # The posterior's ranges are not the pilot's.
+        ranges = fit.posterior[self.ranges].quantile([0.25, 0.9]).to_dataarray().to_numpy()
+        remeshed = copy.copy(self)
+        remeshed.mesh = self._mesh_for(ranges)
+        del remeshed.design
+        return run(remeshed)
 
     def log_likelihood(self, **parameters: float) -> float:
         """The log marginal likelihood of the transformed response, at the given hyperparameters.
@@ -395,7 +449,7 @@ class Model:
         check_memory(
             16.0 * n * len(self.rows), f"{n:,} draws of {len(self.rows):,} rows", "Ask for fewer."
         )
-        drawn = jax.device_get(Predictive(self.program, num_samples=n)(jax.random.key(seed)))
+        drawn = jax.device_get(infer.Predictive(self.program, num_samples=n)(jax.random.key(seed)))
         values = {name: drawn[name] for name in starts(self.program)}
         runs = [
             replay(self.program, {name: each[k] for name, each in values.items()}) for k in range(n)

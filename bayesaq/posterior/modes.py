@@ -95,13 +95,14 @@ def find_modes(
     rng: np.random.Generator,
     first: np.ndarray | None = None,
     tolerance: float = 0.02,
+    restarts: bool = True,
 ) -> list[Mode]:
     """The modes that several starts lead to, by decreasing mass."""
     origin = np.zeros(density.dimension)
     if not density.dimension:
         return [Mode(origin, density(origin[None])[0], np.zeros((0, 0)), origin > 0)]
     pairs = 3 if density.seconds < 2e-4 else 1 if density.seconds < 0.05 else 0
-    scattered = rng.normal(0, 1.2, (pairs, density.dimension))
+    scattered = rng.normal(0, 1.2, (pairs * restarts, density.dimension))
     modes: list[Mode] = []
     for start in [origin if first is None else first, *scattered, *-scattered]:
         top = _climb(density, start, modes, tolerance)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -42,7 +43,9 @@ class Predictive:
     ) -> None:
         self.design, self.support, self.terms = design, support, support[0].terms
         self._usual_weight, self._instrument_known = usual_weight, instrument_known
-        self._distinct = support[:1] if all(each is support[0] for each in support) else support
+        #: For each member of the support, which of the distinct runs it is.
+        self.members = pd.factorize(np.array([id(each) for each in support]))[0]
+        self._distinct = list({id(each): each for each in support}.values())
         self._conditionals: dict[int, Conditional] = {}
         self._states: tuple[np.ndarray, dict[int, State]] = np.empty(0), {}
         self.whole = Part(range(len(self.terms)), np.ones(design.rows.fixed.shape[1], bool), True)
@@ -75,7 +78,7 @@ class Predictive:
         """How many places a tile holds, when each has this many rows."""
         return max(min(TILE_ROWS // times, _TILE_WEIGHTS // self.design.layout.size), 1)
 
-    def _tiles(self, rows: Rows, part: Part) -> Iterator[tuple[np.ndarray, Rows, Query]]:
+    def _tiles(self, rows: Rows) -> Iterator[tuple[np.ndarray, Rows]]:
         """Tiles that keep a place's rows together, since its kriging weights serve all times."""
         places, times = pd.factorize(rows.inputs[PLACE])[0], self.design.times(rows)
         order, start = np.argsort(places, kind="stable"), 0
@@ -86,8 +89,8 @@ class Predictive:
             if stop < len(order) and sorted_places[stop] > sorted_places[start]:
                 stop = int(np.searchsorted(sorted_places, sorted_places[stop]))
             which = order[start:stop][np.argsort(times[order[start:stop]], kind="stable")]
-            tile, start = rows.take(which), stop
-            yield which, tile, Query(self.design, self.terms, tile, part)
+            yield which, rows.take(which)
+            start = stop
 
     def marginals(
         self, rows: Rows, part: Part, target: str | None, advance: Callable[[int], None]
@@ -99,13 +102,12 @@ class Predictive:
         with blas_threads(self.design.layout.size):
             self._announce  # noqa: B018
             buffer = np.empty((2, len(self._distinct), min(len(rows), TILE_ROWS)))
-            for which, tile, query in self._tiles(rows, part):
+            for which, tile in self._tiles(rows):
+                query = Query(self.design, self.terms, tile, part)
                 if not np.array_equal(self._states[0], query.times):
                     self._states = query.times, {}
-                solver, kept = (
-                    self.design.solver.plan(self.design.layout, query.times),
-                    self._states[1],
-                )
+                solver = self.design.solver.plan(self.design.layout, query.times)
+                kept = self._states[1]
                 means, sds = buffer[:, :, : len(tile)]
                 for index, gaussian in enumerate(self._distinct):
                     given = self._given(gaussian)
@@ -117,68 +119,77 @@ class Predictive:
                         variance + sum(self._noise(gaussian, tile, target)) + 1e-30
                     )
                     advance(len(tile) * len(self.support) // len(self._distinct))
-                yield which, Mixture(means, sds)
+                evenly = np.ptp(np.bincount(self.members)) == 0
+                yield which, Mixture(*(x if evenly else x[self.members] for x in (means, sds)))
+
+    def mixture(self, rows: Rows, target: str | None, advance: Callable[[int], None]) -> Mixture:
+        """All the rows' distributions at once, with a component for each member of the support."""
+        result = np.empty((2, len(self.support), len(rows)))
+        for which, tile in self.marginals(rows, self.whole, target, advance):
+            result[:, :, which] = np.array(tile)[
+                :, self.members if len(tile.means) < len(self.support) else slice(None)
+            ]
+        return Mixture(*result)
 
     def draws(
         self,
         rows: Rows,
-        part: Part,
-        target: str | None,
+        wanted: Sequence[tuple[Part, str | None]],
         members: np.ndarray,
         seed: int,
         advance: Callable[[int], None],
         coefficients: np.ndarray | None = None,
     ) -> np.ndarray:
-        """Joint draws, ``(draws, rows)``.
+        """Joint draws of some parts, each with its target: ``(parts, draws, rows)``.
 
         Draw k uses the hyperparameters ``support[members[k]]``, and ``coefficients[k]`` if given.
         """
-        result = np.empty((len(members), len(rows)))
-        cells, instruments = _identities(rows)
+        result = np.empty((len(wanted), len(members), len(rows)))
+        identities = _identities(rows)
         # Draws are corrected a fixed number at a time, so that they share a compiled smoother.
-        width = 16 if len(members) < 2000 or len(rows) > 10_000 else 64
+        width = 16 if len(members) < 1000 or len(rows) > 20_000 else 64
+        batches = [
+            (member, batch)
+            for member in np.unique(members)
+            for own in [np.flatnonzero(members == member)]
+            for batch in np.split(own, range(width, len(own), width))
+        ]
         with blas_threads(self.design.layout.size):
-            for which, tile, query in self._tiles(rows, part):
-                solver = self.design.solver.plan(self.design.layout, query.times)
-                for member in np.unique(members):
-                    gaussian, own = self.support[member], np.flatnonzero(members == member)
-                    given, (air, instrument) = (
-                        self._given(gaussian),
-                        self._noise(gaussian, tile, target),
-                    )
-                    for batch in np.split(own, range(width, len(own), width)):
-                        surfaces = Surfaces(
-                            given, combine(seed, batch), int(combine(member, seed)[0])
-                        )
-                        known = None if coefficients is None else coefficients[batch].T
-                        values = surfaces.at(
-                            query, surfaces.posterior_state(solver, query.times, width, known)
-                        )
-                        if air:
-                            values += np.sqrt(air) * surfaces.white(Stream.AIR, cells[which])
-                        if instrument.any():
-                            noise = surfaces.white(Stream.INSTRUMENT, instruments[which])
-                            values += np.sqrt(instrument)[:, None] * noise
-                        result[np.ix_(batch, which)] = values.T
-                        advance(len(batch) * len(tile))
+            for which, tile in self._tiles(rows):
+                queries = [Query(self.design, self.terms, tile, part) for part, _ in wanted]
+                solver = self.design.solver.plan(self.design.layout, queries[0].times)
+                for member, batch in batches:
+                    given = self._given(self.support[member])
+                    surfaces = Surfaces(given, combine(seed, batch), int(combine(member, seed)[0]))
+                    known = None if coefficients is None else coefficients[batch].T
+                    state = surfaces.posterior_state(solver, queries[0].times, width, known)
+                    for output, query, (_, target) in zip(result, queries, wanted, strict=True):
+                        values = surfaces.at(query, state)
+                        variances: Sequence[Any] = self._noise(given.gaussian, tile, target)
+                        for variance, (stream, keys) in zip(variances, identities, strict=True):
+                            if np.any(variance):
+                                values += (
+                                    np.sqrt(variance) * surfaces.white(stream, keys[which]).T
+                                ).T
+                        output[np.ix_(batch, which)] = values.T
+                    advance(len(batch) * len(tile))
         return result
 
 
-def _identities(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+def _identities(rows: Rows) -> list[tuple[Stream, np.ndarray]]:
     """Keys for each row's place and time, and for its instrument: repeated rows are several."""
     cells = combine(0, *(keys_of(x) for key, x in rows.inputs.items() if key.role != "label"))
     labelled = combine(cells, *(x for key, x in rows.inputs.items() if key.role == "label"))
-    return cells, combine(labelled, pd.Series(labelled).groupby(labelled).cumcount())
+    instruments = combine(labelled, pd.Series(labelled).groupby(labelled).cumcount())
+    return [(Stream.AIR, cells), (Stream.INSTRUMENT, instruments)]
 
 
 def prior_draws(design: Design, runs: Sequence[Gaussian], rows: Rows, seed: int) -> np.ndarray:
     """One simulated set of readings for each run of the program, ``(runs, rows)``."""
     order = np.argsort(design.times(rows), kind="stable")
     whole = Part(range(len(runs[0].terms)), np.ones(rows.fixed.shape[1], bool), True)
-    query, result = (
-        Query(design, runs[0].terms, rows.take(order), whole),
-        np.empty((len(runs), len(rows))),
-    )
+    query = Query(design, runs[0].terms, rows.take(order), whole)
+    result = np.empty((len(runs), len(rows)))
     with blas_threads(design.layout.size):
         for index, gaussian in enumerate(runs):
             surfaces = Surfaces(Conditional(design, gaussian), combine(seed, [index]), seed)

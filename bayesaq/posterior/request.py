@@ -19,6 +19,22 @@ STATISTICS = ("mean", "sd", "median", "lower", "upper")
 _STRIDE = 1024
 
 
+def statistics(
+    mixture: Mixture, response: Response, level: float, thresholds: Sequence[float] = ()
+) -> np.ndarray:
+    """`STATISTICS` and then the probability above each threshold, ``(statistics, rows)``."""
+    probabilities = [0.5, (1 - level) / 2, (1 + level) / 2]
+    result = np.empty((len(STATISTICS) + len(thresholds), mixture.means.shape[1]))
+    for start in range(0, result.shape[1], _STRIDE):
+        some = mixture.take(slice(start, start + _STRIDE))
+        result[:, start : start + _STRIDE] = [
+            *response.moments(some),
+            *response.back(some.quantiles(probabilities)),
+            *(response.above(some, each) for each in thresholds),
+        ]
+    return result
+
+
 @dataclass(frozen=True)
 class Request:
     """The checked arguments that `predict`, `draws` and `map` share."""
@@ -75,16 +91,3 @@ class Request:
     def names(self) -> list[str]:
         """Of the statistics, in order."""
         return [*STATISTICS, *(f"above_{each:.10g}" for each in self.thresholds)]
-
-    def statistics(self, mixture: Mixture) -> np.ndarray:
-        """``(statistics, rows)``."""
-        probabilities = [0.5, (1 - self.level) / 2, (1 + self.level) / 2]
-        result = np.empty((len(self.names), mixture.means.shape[1]))
-        for start in range(0, result.shape[1], _STRIDE):
-            some = Mixture(*(np.ascontiguousarray(x[:, start : start + _STRIDE]) for x in mixture))
-            result[:, start : start + _STRIDE] = [
-                *self.response.moments(some),
-                *self.response.back(some.quantiles(probabilities)),
-                *(self.response.above(some, each) for each in self.thresholds),
-            ]
-        return result

@@ -7,19 +7,14 @@ from typing import Self
 import geopandas as gpd
 import numpy as np
 import pandas as pd
-from scipy.sparse import csgraph
-from scipy.spatial import KDTree
 
 from bayesaq.algebra.keyed import keys_of
 from bayesaq.data.columns import column, complete, label_keys, match_column, numbers, refuse
 from bayesaq.data.times import TimeAxis
-from bayesaq.geography.plane import Plane, as_xy, nearest
+from bayesaq.geography.plane import SAME_SITE, Plane, nearest, snap
 from bayesaq.programs.covariates import Covariates
 from bayesaq.programs.formula import Formula
 from bayesaq.programs.terms import PLACE, Input
-
-#: Places within this many km of each other are one site.
-SAME_SITE = 0.001
 
 
 def distinct(columns: Iterable[np.ndarray], count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -81,10 +76,7 @@ class Encoder:
     ) -> None:
         self.plane, self.axes, self.weights = plane, axes, weights
         places = np.unique(plane.places(training.geometry))
-        tree = KDTree(as_xy(places))
-        near = tree.sparse_distance_matrix(tree, SAME_SITE)
-        site = csgraph.connected_components(near.tocsr(), directed=False)[1]
-        self._known = places, places[np.unique(site, return_index=True)[1]][site]
+        self._known = places, snap(places)
         self.sites = np.unique(self._known[1])
 
         self.times = {name: np.unique(steps) for name, steps in self._steps(training).items()}

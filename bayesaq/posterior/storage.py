@@ -46,6 +46,7 @@ def save(fit: Fit, path: PathLike) -> None:
         "likelihood": model.likelihood,
         "weights": model.weights,
         "priors": {name: encode_prior(prior) for name, prior in model.priors.items()},
+        "given_priors": list(model.given_priors),
         "crs": model.plane.crs.to_wkt(),
         "axes": [asdict(axis) for axis in model.encoder.axes.values()],
         "sizes_mesh": model.sizes_mesh,
@@ -81,6 +82,7 @@ def _restore(groups: dict[str, xr.Dataset]) -> Fit:
     arrays, statistics = groups["fit"], groups["sample_stats"]
     description = json.loads(arrays.attrs["description"])
     mesh = Mesh.from_dataset(groups["mesh"]) if "mesh" in groups else None
+    priors = {name: decode_prior(prior) for name, prior in description["priors"].items()}
     frozen = Frozen(
         Plane(as_crs(description["crs"])),
         {axis["column"]: TimeAxis(**axis) for axis in description["axes"]},
@@ -88,6 +90,7 @@ def _restore(groups: dict[str, xr.Dataset]) -> Fit:
             *(arrays[f"prior_{name}"].to_numpy() for name in CoefficientPrior._fields)
         ),
         mesh,
+        priors,
     )
     model = Model(
         description["formula"],
@@ -95,7 +98,7 @@ def _restore(groups: dict[str, xr.Dataset]) -> Fit:
         region=_unpack(groups["region"]) if "region" in groups else None,
         mesh=None if description["sizes_mesh"] else mesh or "exact",
         likelihood=description["likelihood"],
-        priors={name: decode_prior(prior) for name, prior in description["priors"].items()},
+        priors={name: priors[name] for name in description["given_priors"]},
         weights=description["weights"],
         _frozen=frozen,
     )

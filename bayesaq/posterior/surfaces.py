@@ -51,16 +51,14 @@ class Surfaces:
 
     def prior_state(self, times: np.ndarray) -> np.ndarray:
         """The state before any data, ``(times, state, draws)``."""
-        blocks = [np.zeros((len(times), 0 if self.design.groups else 1, len(self.keys)))]
+        state, start = np.zeros((len(times), self.design.layout.size, len(self.keys))), 0
         for index, group in enumerate(self.design.groups):
             keys = combine(Stream.STATE, index, np.arange(group.size)[:, None], self.keys)
-            white = realise_product(
-                self._along(group.members.along(self.terms), times), keys, self.seed
-            )
-            blocks.append(
-                np.broadcast_to(self.given.roots[index] @ white, (len(times), *keys.shape))
-            )
-        return np.concatenate(blocks, axis=1)
+            along = self._along(group.members.along(self.terms), times)
+            white = realise_product(along, keys, self.seed)
+            state[:, start : start + group.size] = self.given.roots[index] @ white
+            start += self.design.layout.blocks[index].size
+        return state
 
     def posterior_state(
         self, solver: Solver, times: np.ndarray, width: int, coefficients: np.ndarray | None = None

@@ -1,6 +1,7 @@
 """A formula's covariates, with their scaling, bases and levels frozen at the training rows."""
 
 import re
+import threading
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -11,8 +12,9 @@ import pandas as pd
 from formulaic.errors import DataMismatchWarning, FormulaicError
 from formulaic.parser.types import Factor, Term
 
-from bayesaq.data.columns import column, complete, refuse
-from bayesaq.errors import InputError
+from bayesaq.data.columns import column, complete, numbers, refuse, refuse_codes
+from bayesaq.data.times import as_times, in_zone
+from bayesaq.errors import ExtrapolationWarning, InputError
 from bayesaq.programs.formula import Formula, TermSpec, factor_columns
 from bayesaq.programs.syntax import CONTEXT
 from bayesaq.wording import name_rows, quoted
@@ -20,6 +22,9 @@ from bayesaq.wording import name_rows, quoted
 #: The most columns that a formula's fixed effects may have.
 MAX_COLUMNS = 2000
 _STRIDE = 30_000
+#: A covariate this many times its training range outside that range gets a warning.
+_FAR = 3
+_WARNINGS = threading.Lock()  # Warning filters are shared by all threads.
 
 
 class Values(NamedTuple):
@@ -36,7 +41,19 @@ class _Matrix:
     def __init__(self, terms: Sequence[Term], training: pd.DataFrame) -> None:
         factors = [factor for term in terms for factor in term.factors]
         self.inputs = list(dict.fromkeys(n for factor in factors for n in factor_columns(factor)))
-        self._numeric = {n for n in self.inputs if column(training, n).dtype.kind in "iuf"}
+        self._categories = {
+            n for f in factors if f.expr.startswith("C(") for n in factor_columns(f)
+        }
+        self._spans = {
+            name: (values.min(), values.max())
+            for name in self.inputs
+            if (values := column(training, name)).dtype.kind in "iuf"
+        }
+        dated = [n for f in factors if ".dt." in f.expr for n in factor_columns(f)]
+        times = {n: column(training, n) for n in dated if n not in self._spans}
+        self._zones = {n: as_times(x).dt.tz for n, x in times.items()}
+        for name in set(self._spans) - self._categories:
+            refuse_codes(column(training, name))
         self._spec: Any = formulaic.ModelSpec(
             formula=formulaic.Formula(list(terms), _ordering="none"),
             na_action="ignore",
@@ -72,11 +89,10 @@ class _Matrix:
         inputs = pd.DataFrame(index=table.index)
         for name in self.inputs:
             values = complete(column(table, name))
-            if name in self._numeric:
-                converted = pd.to_numeric(values, errors="coerce")
-                refuse(values, converted.isna(), "is not a number", "It held numbers in the fit.")
-                values = converted.astype(float) if converted.dtype.kind == "b" else converted
-                values = pd.Series(values.to_numpy(), values.index)
+            if name in self._spans:
+                values = self._numbers(values)
+            elif name in self._zones:
+                values = in_zone(as_times(values), self._zones[name])
             elif isinstance(values.dtype, pd.CategoricalDtype):
                 values = values.cat.remove_unused_categories()
             elif values.dtype.kind == "O":
@@ -84,8 +100,24 @@ class _Matrix:
             inputs[name] = values
         return inputs
 
+    def _numbers(self, values: pd.Series) -> pd.Series:
+        """Floats, in which products cannot overflow; or integers, if they name categories."""
+        converted, (low, high) = numbers(values), self._spans[str(values.name)]
+        if values.name in self._categories:
+            return converted.astype(int) if (converted % 1 == 0).all() else converted
+        refuse_codes(converted, (low, high))
+        reach = _FAR * (float(high) - float(low))
+        if reach > 0 and not converted.between(low - reach, high + reach).all():
+            warnings.warn(
+                f"{values.name!r} ran from {low:g} to {high:g} in the fit, and some places lie far "
+                "outside that. Check its unit; predictions there are extrapolations.",
+                ExtrapolationWarning,
+                stacklevel=1,
+            )
+        return converted
+
     def _evaluate(self, inputs: pd.DataFrame) -> Any:
-        with warnings.catch_warnings(), np.errstate(all="ignore"):
+        with _WARNINGS, warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("error", DataMismatchWarning)
             try:
                 return self._spec.get_model_matrix(inputs.reset_index(drop=True), context=CONTEXT)
@@ -98,6 +130,12 @@ class _Matrix:
                     f"{levels}. Use levels from the data, or model the column as iid(column)."
                 ) from None
             except (FormulaicError, ValueError, TypeError) as error:
+                if "extend beyond" in str(error):
+                    raise InputError(
+                        f"Some places lie outside a spline's range (of {quoted(self.inputs)}). "
+                        "Add extrapolation='clip' or 'extend' to it, as in bs(x, df=4, "
+                        "extrapolation='clip')."
+                    ) from None
                 raise InputError(f"The formula's covariates cannot be evaluated: {error}") from None
 
     def __call__(self, table: pd.DataFrame) -> np.ndarray:

@@ -13,6 +13,7 @@ from formulaic.errors import FormulaicError
 from formulaic.parser.types import Factor, Term
 
 from bayesaq.data.columns import column
+from bayesaq.data.times import TIME_NAMES
 from bayesaq.errors import InputError
 from bayesaq.programs.response import Response
 from bayesaq.programs.syntax import Expression
@@ -21,7 +22,6 @@ from bayesaq.programs.terms import PLACE, Input, Kind
 _SPATIAL = ("matern", "exponential")
 _TEMPORAL = ("ar1", "rw1", "rw2")
 _GAUSSIAN = (*_SPATIAL, *_TEMPORAL, "iid", "spacetime")
-_TIME_NAMES = ("t", "time", "year", "month", "week", "day", "date", "hour")
 MAX_LENGTH = 20_000
 #: Each ``*`` or ``**`` can double the number of terms.
 _MAX_CROSSINGS = 10
@@ -104,6 +104,9 @@ def _split(text: str, names: Iterable[object]) -> tuple[Factor, list[Term]]:
     except (FormulaicError, SyntaxError, RecursionError) as error:
         reason = re.sub(r"\x1b\[[\d;]*m", "", str(error)).splitlines()[0]
         hint = " Write a random effect as iid(column)." * ("|" in text)
+        hint += " Put backticks around a name with spaces." * ("Missing operator" in reason)
+        if "__formulaic" in reason:
+            reason = "Name each covariate, in place of '.'."
         raise InputError(f"The formula {text!r} cannot be read: {reason}{hint}") from None
     except (ValueError, AttributeError, TypeError, KeyError, IndexError, StopIteration):
         terms = []
@@ -130,6 +133,15 @@ def _response(factor: Factor) -> Response:
             return Response(expression.name(name), transform, float(shift))
     raise expression.error(
         "is no response. Use a column, log(column), log(column + 1) or sqrt(column)"
+    )
+
+
+def parse_response(text: str, data: pd.DataFrame) -> Response:
+    """Read a response on its own, such as ``log(pm10)``."""
+    return (
+        Response(text)
+        if text in data.columns
+        else _response(_split(f"{text} ~ 1", data.columns)[0])
     )
 
 
@@ -163,7 +175,7 @@ def _time_columns(products: list[list[_Call]], data: pd.DataFrame) -> dict[str, 
     for calls in products:
         for call in (call for call in calls if call.kind == "iid"):
             kind = column(data, call.column).dtype.kind
-            if kind == "M" or (kind in "iuf" and not times and call.column.lower() in _TIME_NAMES):
+            if kind == "M" or (kind in "iuf" and not times and call.column.lower() in TIME_NAMES):
                 times.setdefault(call.column, None)
     return times
 

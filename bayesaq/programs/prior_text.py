@@ -10,6 +10,7 @@ from numpyro import distributions
 from bayesaq.algebra.arrays import Array
 from bayesaq.errors import InputError
 from bayesaq.programs.priors import PCRange, PCRho, PCSd
+from bayesaq.wording import rounded
 
 #: Constructor arguments that NumPyro keeps under another name.
 _ATTRIBUTES = {"base_distribution": "base_dist"}
@@ -94,6 +95,6 @@ def describe_prior(prior: Any) -> str:
             return f"{name}({', '.join(describe(x) for x in arguments.values() if x != np.inf)})"
         if isinstance(data, list):
             return ", ".join(map(describe, data))
-        return data if isinstance(data, str) else f"{data:.3g}"
+        return data if isinstance(data, str) else rounded(data)
 
     return f"fixed at {prior:g}" if isinstance(prior, Real) else describe(encode_prior(prior))

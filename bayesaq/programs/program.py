@@ -39,6 +39,7 @@ def check_priors(
             raise InputError(f"There is a prior for {name!r}, but the parameters are {known}.")
         usual = type(defaults[name].prior) if name in defaults else None
         low, high = (0, 1 if usual is PCRho else np.inf) if usual else (-np.inf, np.inf)
+        _check_kilometres(name, prior, defaults[name].prior if usual else None)
         if isinstance(prior, Real):
             check_between(f"The fixed value of {name}", prior, low, high)
         elif (
@@ -57,6 +58,20 @@ def check_priors(
                 f"The prior for {name!r} allows values outside {low:g} to {high:g}. Use one that "
                 f"does not, such as {usual.__name__ if usual else ''}."
             )
+
+
+def _check_kilometres(name: str, prior: Any, usual: Any) -> None:
+    """Refuse a range so long that it was probably given in metres."""
+    stated = prior.value if isinstance(prior, PCRange) else prior
+    if (
+        isinstance(usual, PCRange)
+        and isinstance(stated, Real)
+        and float(stated) > 3 * usual.longest
+    ):
+        raise InputError(
+            f"The prior puts {name} at {stated:g} km or more, over 30 times the width of the "
+            "network. Ranges are in km."
+        )
 
 
 def _start(prior: distributions.Distribution, guess: float) -> float:

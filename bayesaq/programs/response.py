@@ -7,9 +7,7 @@ import pandas as pd
 from scipy import special
 
 from bayesaq.algebra.mixtures import Mixture
-from bayesaq.data.columns import column, numbers, refuse
-
-_MISSING_CODES = (-999, -9999, -99999, -999.9, -999.99)
+from bayesaq.data.columns import column, numbers, refuse, refuse_codes
 
 
 @dataclass(frozen=True)
@@ -31,17 +29,16 @@ class Response:
     def observed(self, table: pd.DataFrame) -> pd.Series:
         """The checked readings on the data's scale, with NaN where there is none."""
         values = numbers(column(table, self.column))
-        refuse(
-            values, values.isin(_MISSING_CODES), "has a code for no reading", "Replace it with NaN."
-        )
+        refuse_codes(values)
         shifted = values + self.shift
         if self.transform == "log":
             refuse(
                 values,
                 shifted <= 0,
-                f"is {0 - self.shift:g} or less, where {self} does not exist,",
-                f"Model sqrt({self.column}), which takes zeros and small negative readings, or "
-                f"add a constant, as in log({self.column} + {self.shift + 1:g}), or drop the rows.",
+                f"is {0 - self.shift:g} or less",
+                f"{self} does not exist there. Model sqrt({self.column}), which takes zeros and "
+                f"small negative readings; add a constant, as in log({self.column} + "
+                f"{self.shift + 1:g}); or drop the rows.",
             )
         if self.transform == "sqrt":
             refuse(
@@ -64,6 +61,12 @@ class Response:
         if self.transform == "log":
             return np.exp(values) - self.shift
         return (np.maximum(values, 0) ** 2 if self.transform else values) - self.shift
+
+    def slope(self, values: np.ndarray) -> np.ndarray:
+        """The derivative of `back`."""
+        if self.transform == "log":
+            return np.exp(values)
+        return 2 * np.maximum(values, 0) if self.transform else np.ones_like(values)
 
     def moments(self, mixture: Mixture) -> tuple[np.ndarray, np.ndarray]:
         """The exact mean and sd, on the data's scale, of a mixture on the model's."""

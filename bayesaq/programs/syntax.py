@@ -20,7 +20,7 @@ _FORMULAIC = ["C", "I", "center", "scale", "standardize", *_BASES]
 _CONTRASTS = [f"contr.{name}" for name in ("treatment", "sum", "helmert", "diff", "poly")]
 _FUNCTIONS = {*_NUMPY, *(f"np.{name}" for name in _NUMPY), *_FORMULAIC, *_CONTRASTS}
 _CONSTANTS = {"np.pi", *_CONTRASTS}
-_CALENDAR = {"year", "quarter", "month", "day", "dayofweek", "dayofyear", "hour"}
+_CALENDAR = {"year", "quarter", "month", "day", "day_of_week", "day_of_year", "hour"}
 _OPERATORS = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.BitAnd, ast.BitOr)
 _MAX_DEGREE = 500
 

@@ -18,7 +18,7 @@ from bayesaq.files import replacing
 from bayesaq.plots.posterior import plot_readings, plot_residuals, plot_trends
 from bayesaq.programs.prior_text import describe_prior
 from bayesaq.study.spec import Study
-from bayesaq.wording import short
+from bayesaq.wording import rounded, short
 
 _MOST_MAPS = 4
 _METHODS = {
@@ -103,7 +103,7 @@ def write_report(
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )
-    environment.filters |= {"number": _number}
+    environment.filters |= {"number": _number, "rounded": rounded}
     page = environment.get_template("report.html").render(
         study=study,
         fit=fit,

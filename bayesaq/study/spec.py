@@ -150,7 +150,7 @@ def read_toml(path: PathLike, schema: type[Schema], inputs: list[Path]) -> Schem
     except pydantic.ValidationError as error:
         words = {"extra_forbidden": "unknown key", "missing": "missing"}
         faults = [
-            f"{'.'.join(map(str, each['loc']))}: {words.get(each['type'], each['msg'])}"
+            f"{'.'.join(map(str, each['loc']))}: {words.get(each['type'], each['msg'].rstrip('.'))}"
             for each in error.errors()
         ]
         raise InputError(f"{path}: {'; '.join(faults).replace('Value error, ', '')}") from None

@@ -1,0 +1,66 @@
+"""Where and when a table's readings were taken."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+
+from bayesaq.data.columns import match_column
+from bayesaq.data.times import plain_times, time_column
+from bayesaq.geography.plane import Plane, snap
+from bayesaq.geography.points import check_network
+
+_SITE_NAMES = ("site", "site_id", "station", "station_id", "station.id")
+
+
+@dataclass(frozen=True)
+class Network:
+    """The sites and times of some rows."""
+
+    plane: Plane
+    places: np.ndarray  #: of the sites
+    names: np.ndarray
+    sites: np.ndarray  #: each row's site
+    times: np.ndarray  #: the distinct times in order, or a single zero
+    moments: np.ndarray  #: each row's time
+    time_name: str | None
+
+    @classmethod
+    def of(cls, data: gpd.GeoDataFrame, time: str | None = None) -> Self:
+        """A site is a place, or places within 1 km that share a name."""
+        check_network(data.geometry)
+        plane = Plane.centred(data.geometry)
+        places = snap(plane.places(data.geometry))
+        labels = next(filter(None, (match_column(data, name) for name in _SITE_NAMES)), None)
+        if labels is not None:
+            codes = pd.factorize(data[labels], use_na_sentinel=False)[0]
+            anchors = places[np.unique(codes, return_index=True)[1]][codes]
+            spread = pd.Series(np.abs(places - anchors)).groupby(codes).transform("max").to_numpy()
+            sources, first = np.unique(places[spread < 1], return_index=True)
+            found = pd.Index(sources).get_indexer(places)
+            places = np.where(found >= 0, np.append(anchors[spread < 1][first], 0)[found], places)
+        sites, distinct = pd.factorize(places)
+        firsts = np.unique(sites, return_index=True)[1]
+        names = np.arange(1, len(firsts) + 1) if labels is None else data[labels].to_numpy()[firsts]
+        column = time_column(data, time)
+        times, moments = np.unique(
+            np.zeros(len(data)) if column is None else plain_times(column), return_inverse=True
+        )
+        return cls(
+            plane,
+            distinct,
+            names,
+            sites,
+            times,
+            moments,
+            None if column is None else str(column.name),
+        )
+
+    @property
+    def years(self) -> np.ndarray | None:
+        """Each row's calendar year, if its time tells."""
+        if self.times.dtype.kind == "M":
+            return pd.DatetimeIndex(self.times).year.to_numpy()[self.moments]
+        return np.floor(self.times)[self.moments] if str(self.time_name).lower() == "year" else None

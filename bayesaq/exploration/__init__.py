@@ -1,0 +1,1 @@
+"""Looking at the data before a fit: variograms, trends and the network."""

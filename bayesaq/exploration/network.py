@@ -1,0 +1,69 @@
+"""Pictures of a network's history."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bayesaq.data.columns import column, complete, match_column
+from bayesaq.errors import InputError
+from bayesaq.exploration.readings import Readings
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MOST_BOXES = 400
+
+
+def plot_timeline(data: Any, response: str | None = None, *, time: str | None = None) -> "Figure":
+    """Draw when each site reported, coloured by its readings if ``response`` is given."""
+    from bayesaq.plots.exploration import plot_reporting
+
+    _, values, quantity, network = Readings.of(data, response, time, least_times=2)
+    cells = pd.Series(values).groupby([network.sites, network.moments]).mean().unstack()
+    cells = cells.set_axis(network.names).set_axis(network.times, axis=1)
+    present = cells.notna().to_numpy()
+    return plot_reporting(
+        cells.iloc[np.lexsort((present[:, ::-1].argmax(axis=1), present.argmax(axis=1)))], quantity
+    )
+
+
+def plot_boxes(
+    data: Any,
+    response: str,
+    *,
+    time: str | None = None,
+    instrument: str | None = None,
+    colour: str | None = None,
+) -> "Figure":
+    """Draw a box of the readings in each year, under a trace of each site's means.
+
+    Parameters
+    ----------
+    instrument
+        The column that tells a site's instruments apart, whose own traces are then drawn too. By
+        default ``poc`` or ``instrument``, if there is one.
+    colour
+        A column, such as land use, by which to colour the sites' traces.
+    """
+    from bayesaq.plots.exploration import plot_boxes_and_traces
+
+    data, values, quantity, network = Readings.of(data, response, time)
+    years = network.years
+    if years is not None and np.ptp(years) == 0 and network.times.dtype.kind == "M":
+        periods = network.times.astype("datetime64[M]")[network.moments].astype(
+            str
+        )  # Within one year, by month.
+    else:
+        periods = network.times[network.moments] if years is None else years.astype(int)
+    if len(np.unique(periods)) > _MOST_BOXES:
+        raise InputError(f"There would be over {_MOST_BOXES} boxes. Pass time= a column of years.")
+    instrument = instrument or match_column(data, "poc") or match_column(data, "instrument")
+    table = pd.DataFrame({"period": periods, "value": values, "site": network.sites})
+    table["instrument"] = complete(column(data, instrument)).to_numpy() if instrument else 0
+    table["group"] = (
+        column(data, colour).astype("string").fillna("missing").to_numpy()
+        if colour
+        else "site mean"
+    )
+    return plot_boxes_and_traces(table, quantity)

@@ -1,0 +1,129 @@
+"""Pictures of data before a fit."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import colors, ticker
+from matplotlib.figure import Figure
+
+from bayesaq.plots.canvas import ACCENT, INK, WARM, literal, panels
+from bayesaq.plots.posterior import time_axis
+from bayesaq.wording import short
+
+_MOST_PANELS = 40
+_MOST_NAMES = 70
+_MOST_TRACES = 300
+
+
+def plot_variograms(bins: pd.DataFrame, lines: Mapping[Any, pd.Series], quantity: str) -> Figure:
+    """Bins indexed by group and direction, and their curves. Many groups are sampled evenly."""
+    groups, directions = (sorted(bins.index.unique(level)) for level in (0, 1))
+    groups = groups[:: -(-len(groups) // _MOST_PANELS)]
+    figure, axes = panels(
+        len(groups), 3 if len(groups) < 10 else 6, (6, 4) if len(groups) == 1 else (2.7, 2.2)
+    )
+    for ax, group in zip(axes, groups, strict=True):
+        for direction, points in bins.loc[[group]].groupby(level=1):
+            colour = ACCENT if len(directions) == 1 else f"C{directions.index(direction)}"
+            sizes = 8 + 50 * points["pairs"] / bins["pairs"].max()
+            ax.scatter(
+                points["distance"], points["semivariance"], sizes, colour, label=f"{direction:g}°"
+            )
+            if (group, direction) in lines:
+                ax.plot(lines[group, direction], color=colour, linewidth=1)
+        ax.set(xlim=0, ylim=(0, 1.1 * bins.loc[[group], "semivariance"].max() or 1))
+        if len(groups) > 1:
+            ax.set_title(literal(short(group)), fontsize=10)
+    if len(directions) > 1:
+        axes[0].legend(title="from north", frameon=False)
+    figure.supxlabel("distance (km)")
+    figure.supylabel(literal(f"semivariance of {quantity}"))
+    return figure
+
+
+def plot_time_trends(
+    series: pd.DataFrame, acf: pd.DataFrame, pacf: pd.DataFrame, quantity: str
+) -> Figure:
+    """A row for each trend: the series, and the autocorrelations of the residuals."""
+    figure, axes = panels(3 * acf.shape[1], 3, (3.9, 2.1))
+    band = 1.96 / np.sqrt(len(series))
+    for row, name in enumerate(acf):
+        course, *others = axes[3 * row : 3 * row + 3]
+        course.scatter(series.index, series["median"], 10 if len(series) < 200 else 2, ACCENT)
+        course.plot(series[name], color=WARM, linewidth=1.2)
+        course.set(title=name, ylabel=literal(f"median {quantity}"))
+        time_axis(course, series.index.to_numpy())
+        for ax, table, title in zip(others, (acf, pacf), ("ACF", "PACF"), strict=True):
+            ax.axhspan(-band, band, color=ACCENT, alpha=0.15, linewidth=0)
+            ax.axhline(0, color=INK, linewidth=0.5)
+            ax.vlines(table.index, 0, table[name], color=ACCENT, linewidth=2)
+            ax.set(ylim=(-1, 1), title=f"{title} of the residuals" * (row == 0))
+            ax.set_xlabel("lag (steps)" * (row == acf.shape[1] - 1))
+            ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
+    return figure
+
+
+def plot_reporting(cells: pd.DataFrame, quantity: str) -> Figure:
+    """Sites by times, blank where there is no reading. Without a quantity, in one colour."""
+    figure, (ax,) = panels(1, 1, (10, float(np.clip(1.2 + 0.15 * len(cells), 2.5, 10))))
+    times = cells.columns.to_numpy()
+    half = (
+        np.diff(times).min() / 2
+        if len(times) < 3
+        else np.sort(np.diff(times))[len(times) // 2 - 1] / 2
+    )
+    # Each time has its own strip, so that a gap in the record stays blank.
+    ends = np.minimum(times + half, np.append(times[1:] - half, times[-1] + half))
+    edges = np.column_stack([times - half, ends]).ravel()
+    strips = np.stack([cells, np.full(cells.shape, np.nan)], axis=2).reshape(len(cells), -1)[:, :-1]
+    palette = "viridis" if quantity else colors.ListedColormap([ACCENT])
+    image = ax.pcolormesh(
+        edges, np.arange(len(cells) + 1) - 0.5, strips, cmap=palette, rasterized=True
+    )
+    if len(cells) <= _MOST_NAMES:
+        ax.set_yticks(range(len(cells)), [literal(name) for name in cells.index], fontsize=7)
+    ax.set(ylabel="site, by first reading", ylim=(len(cells) - 0.5, -0.5))
+    time_axis(ax, times)
+    if quantity:
+        figure.colorbar(image, ax=ax, shrink=0.7, label=literal(quantity))
+    return figure
+
+
+def plot_boxes_and_traces(table: pd.DataFrame, quantity: str) -> Figure:
+    """From the columns period, value, site, instrument and group."""
+    figure, (ax,) = panels(1, 1, (11, 5))
+    periods = np.unique(table["period"])
+    spots = periods if periods.dtype.kind in "iuf" else np.arange(len(periods))
+    boxes = [each.to_numpy() for _, each in table.groupby("period")["value"]]
+    ax.boxplot(
+        boxes,
+        positions=spots,
+        widths=0.6 * np.diff(spots).min(initial=np.ptp(spots) or 1),
+        manage_ticks=False,
+        showfliers=len(table) < 5000,
+        flierprops={"markersize": 2},
+        medianprops={"color": INK, "linewidth": 2},
+        zorder=3,
+    )
+    groups = list(table["group"].unique())
+    named: set[str] = set()
+    for _, site in list(table.groupby("site"))[:: -(-table["site"].nunique() // _MOST_TRACES)]:
+        group = site["group"].iloc[0]
+        traces = [(site, group, ACCENT if len(groups) == 1 else f"C{groups.index(group)}", "-")]
+        if site["instrument"].nunique() > 1:
+            traces += [(each, "instrument", "grey", ":") for _, each in site.groupby("instrument")]
+        for rows, label, colour, style in traces:
+            means = rows.groupby("period")["value"].mean().reindex(periods)
+            (line,) = ax.plot(spots, means, style, color=colour, linewidth=0.9, alpha=0.7)
+            if label not in named and len(named) < 12:
+                line.set_label(literal(label))
+                named.add(label)
+    if spots is periods:
+        time_axis(ax, periods)
+    else:
+        ax.set_xticks(spots, periods)
+    ax.set_ylabel(literal(quantity))
+    ax.legend(frameon=False)
+    return figure

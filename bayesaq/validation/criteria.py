@@ -1,0 +1,68 @@
+"""Information criteria and the marginal likelihood of a fit, on the scale of its model."""
+
+import numpy as np
+from scipy import special
+
+from bayesaq.algebra.mixtures import Mixture
+from bayesaq.posterior.density import Density, positions_of
+from bayesaq.posterior.fit import Fit
+from bayesaq.posterior.inference import stage
+from bayesaq.posterior.proposal import Proposal
+from bayesaq.resources import blas_threads
+
+_EVALUATIONS = 400
+
+
+def loo(fit: Fit) -> tuple[np.ndarray, float]:
+    """Each row's PSIS leave-one-out log density, and the largest Pareto k.
+
+    The Gaussian terms are integrated out of each row's likelihood, so only the hyperparameters are
+    reweighted, and k is seldom large.
+    """
+    from bayesaq.posterior.arviz_data import psis_loo
+    from bayesaq.posterior.idata import by_row, check_size
+
+    if fit.method in ("mode", "exact"):
+        return fit.pointwise.left_out().log_densities(fit.model.values)[0], np.nan
+    check_size(fit, 6)
+    likelihood = by_row(fit, fit.pointwise.log_likelihood(fit))
+    densities, shapes = psis_loo(posterior=fit.posterior, log_likelihood=likelihood)
+    return densities, float(shapes.max())
+
+
+def waic_and_dic(fit: Fit) -> dict[str, float]:
+    """Both as deviances, conditional on the Gaussian terms as in R-INLA, in closed form."""
+    values, (means, sds), noise = fit.pointwise
+    errors, variances = (values - means) ** 2, sds**2
+    expected = -(np.log(2 * np.pi * noise) + (errors + variances) / noise) / 2
+    spread = (variances * (variances + 2 * errors) / (2 * noise**2)).mean(axis=0) + expected.var(
+        axis=0
+    )
+    fitted = Mixture(means, np.sqrt(variances + noise)).log_densities(values)
+    at_mean = Mixture(means.mean(axis=0), np.sqrt(noise).mean(axis=0)).log_densities(values)
+    return {
+        "waic": -2 * (special.logsumexp(fitted, axis=0) - np.log(len(fitted)) - spread).sum(),
+        "dic": -2 * (2 * expected.mean(axis=0) - at_mean).sum(),
+        "effective_parameters": 2 * (at_mean - expected.mean(axis=0)).sum(),
+    }
+
+
+def log_marginal_likelihood(fit: Fit, seed: int) -> float:
+    """By importance sampling from a proposal fitted to the draws. A point estimate has none."""
+    model, rng = fit.model, np.random.default_rng(seed)
+    log_densities = fit.sample_stats["lp"].data.ravel()
+    if fit.method in ("mode", "exact"):
+        return float(log_densities[0]) if fit.method == "exact" else np.nan
+    positions = np.asarray(positions_of(model.program, fit.hyperparameters.to_numpy()))
+    stride = len(positions) // 4000 + 1
+    proposal = Proposal.fit(
+        positions[::stride], log_densities[::stride], log_densities[::stride], rng
+    )
+    density, points = Density(model.program, model.design), proposal.sample(_EVALUATIONS, rng)
+    with (
+        blas_threads(model.design.layout.size),
+        stage(density, "Marginal likelihood", len(points), True),
+    ):
+        return float(
+            special.logsumexp(density(points) - proposal.log_density(points)) - np.log(len(points))
+        )

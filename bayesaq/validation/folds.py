@@ -1,0 +1,199 @@
+"""Ways to split readings into those that a model sees and those that test it."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+from scipy.cluster import vq
+
+from bayesaq.data.columns import column, complete, match_column
+from bayesaq.data.network import Network
+from bayesaq.errors import InputError, check_between, check_count
+from bayesaq.geography.plane import as_xy
+from bayesaq.wording import counted, quoted
+
+KINDS = ("site", "row", "loo", "cluster", "buffer", "future", "availability")
+_USUAL = {"future": 5, "availability": 5}
+_STRATA = 5
+
+
+class Fold(NamedTuple):
+    """Positions of rows. The model sees none of ``hidden``, which includes ``test``."""
+
+    label: Any
+    test: np.ndarray
+    hidden: np.ndarray
+
+    def train(self, count: int) -> np.ndarray:
+        """The positions of the rows that the model sees, out of so many."""
+        return np.delete(np.arange(count), self.hidden)
+
+
+def _groups(labels: Any) -> list[Fold]:
+    groups = pd.Series(np.arange(len(labels))).groupby(np.asarray(labels), sort=True).indices
+    return [Fold(label, rows, rows) for label, rows in groups.items()]
+
+
+def _fold_count(kind: str, wanted: Any, available: int, noun: str) -> int:
+    least = 1 if kind == "future" else 2
+    if available < least:
+        raise InputError(f"folds={kind!r} needs at least 2 {noun}s, and the data has {available}.")
+    if wanted is None:
+        return min(_USUAL.get(kind, 10), available)
+    if isinstance(wanted, str) and wanted == "all":
+        return available
+    check_count("n_folds", wanted, least)
+    if wanted > available:
+        raise InputError(
+            f"n_folds is {wanted}, but the data has only {counted(available, noun)}. Ask for "
+            f'fewer, or n_folds="all" for one {noun} in each.'
+        )
+    return int(wanted)
+
+
+def _clusters(places: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """The best of several runs of k-means."""
+    xy, best, least = as_xy(places), np.arange(len(places)), np.inf
+    for _ in range(20 * (count < len(places))):
+        try:
+            centres, labels = vq.kmeans2(xy, count, 30, minit="++", missing="raise", rng=rng)
+        except vq.ClusterError:
+            continue
+        if (spread := ((xy - centres[labels]) ** 2).sum()) < least:
+            best, least = labels, spread
+    return best % count
+
+
+def _buffered(network: Network, folds: list[Fold], radius: Any) -> list[Fold]:
+    """Hide, with each fold, the sites within a radius of its own."""
+    if radius is None:
+        raise InputError('folds="buffer" needs radius=, in km.')
+    check_between("radius", radius, 0)
+    widened = []
+    for fold in folds:
+        own = network.places[np.unique(network.sites[fold.test])]
+        distance = np.abs(network.places[:, None] - own).min(axis=1)
+        if distance.max() <= radius:
+            raise InputError(
+                f"A buffer of {radius:g} km leaves nothing to train on in fold {fold.label}: every "
+                f"site is within {distance.max():.3g} km of it. Use a smaller radius, in km."
+            )
+        widened.append(fold._replace(hidden=np.flatnonzero(distance[network.sites] <= radius)))
+    return widened
+
+
+def _future(network: Network, wanted: Any) -> list[Fold]:
+    """The later half of the times in blocks, each forecast from all that came before it."""
+    count = len(network.times)
+    if count < 3:
+        raise InputError(
+            f'folds="future" needs at least 3 times, and the data has {count}. '
+            "Name the time column with time=."
+        )
+    later = np.arange(count - count // 2, count)
+    blocks = _fold_count("future", wanted, len(later), "later time")
+    return [
+        Fold(
+            k,
+            np.flatnonzero(np.isin(network.moments, block)),
+            np.flatnonzero(network.moments >= block[0]),
+        )
+        for k, block in enumerate(np.array_split(later, blocks))
+    ]
+
+
+def _availability(network: Network, parts: int, rng: np.random.Generator) -> list[Fold]:
+    """One site in ``parts``, drawn evenly from each quintile of their numbers of readings."""
+    readings = np.bincount(network.sites)
+    ranked = np.lexsort((rng.random(len(readings)), readings))
+    shuffled = np.concatenate([rng.permutation(each) for each in np.array_split(ranked, _STRATA)])
+    rows = np.flatnonzero(np.isin(network.sites, shuffled[rng.integers(parts) :: parts]))
+    return [Fold(0, rows, rows)]
+
+
+def _given(labels: Any, data: gpd.GeoDataFrame, observed: np.ndarray) -> list[Fold]:
+    if np.ndim(labels) != 1 or len(labels) not in (len(data), len(observed)):
+        raise InputError(
+            f"folds must be one of {quoted(KINDS, 9)}, a column's name, a scikit-learn splitter, "
+            f"or a label for each of the {len(data):,} rows."
+        )
+    if (
+        isinstance(labels, pd.Series)
+        and labels.index.is_unique
+        and data.index.isin(labels.index).all()
+    ):
+        labels = labels.loc[data.index]
+    values = np.asarray(labels)
+    values = values if len(values) == len(data) else values[observed]
+    folds = _groups(complete(pd.Series(values, data.index, name="folds")))
+    if len(folds) < 2:
+        raise InputError("The fold labels are all the same, which leaves nothing to train on.")
+    return folds
+
+
+def splits_of(splitter: Any, xy: np.ndarray, values: np.ndarray, sites: np.ndarray) -> list[Any]:
+    """A scikit-learn splitter sees the coordinates in km as X, and the sites as groups."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The groups parameter is ignored")
+        try:
+            return list(splitter.split(xy, values, sites))
+        except ValueError as error:
+            raise InputError(f"The splitter cannot split these rows: {error}") from None
+
+
+def _split(splitter: Any, network: Network, values: np.ndarray) -> list[Fold]:
+    rows = np.arange(len(values))
+    splits = splits_of(splitter, as_xy(network.places[network.sites]), values, network.sites)
+    folds = [
+        Fold(k, np.sort(rows[test]), np.delete(rows, train))
+        for k, (train, test) in enumerate(splits)
+    ]
+    if not folds or not all(
+        len(f.test) and len(f.hidden) < len(rows) and np.isin(f.test, f.hidden).all() for f in folds
+    ):
+        raise InputError("The splitter must give folds with training rows and other rows to test.")
+    return folds
+
+
+def make_folds(
+    kind: Any,
+    n_folds: Any,
+    radius: float | None,
+    network: Network,
+    data: gpd.GeoDataFrame,
+    values: np.ndarray,
+    observed: np.ndarray,
+    rng: np.random.Generator,
+) -> list[Fold]:
+    """See `cross_validate`. ``observed`` marks which rows of the user's table are in ``data``."""
+    named = kind if isinstance(kind, str) and kind in KINDS else None
+    if radius is not None and named != "buffer":
+        raise InputError('radius goes with folds="buffer".')
+    if n_folds is not None and named in (None, "loo"):
+        raise InputError("These folds set their own number. Leave out n_folds.")
+    if named is None:
+        if isinstance(kind, str) and match_column(data, kind):
+            kind = column(data, kind).to_numpy()
+        elif hasattr(kind, "split") and not isinstance(kind, str):
+            return _split(kind, network, values)
+        return _given(kind, data, observed)
+    if named == "future":
+        return _future(network, n_folds)
+    if named in ("row", "loo"):
+        count = len(data) if named == "loo" else _fold_count(named, n_folds, len(data), "row")
+        return _groups(
+            np.arange(count) if count == len(data) else rng.permutation(len(data)) % count
+        )
+
+    sites = len(network.places)
+    count = _fold_count(named, (n_folds or "all") if named == "buffer" else n_folds, sites, "site")
+    if named == "availability":
+        return _availability(network, count, rng)
+    if named == "cluster":
+        return _groups(_clusters(network.places, count, rng)[network.sites])
+    folds = _groups(
+        (np.arange(sites) if count == sites else rng.permutation(sites) % count)[network.sites]
+    )
+    return _buffered(network, folds, radius) if named == "buffer" else folds

@@ -1,0 +1,152 @@
+"""The result of a cross-validation."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+
+from bayesaq.data.columns import column, match_column, numbers
+from bayesaq.data.network import Network
+from bayesaq.errors import InputError, check_choice, check_count
+from bayesaq.geography.regions import as_region
+from bayesaq.validation.scores import summarise
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_SEASONS = ["DJF", "MAM", "JJA", "SON"]
+_HEADLINE = ["rmse", "mae", "r2", "crps", "coverage", "baseline_rmse"]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Validation:
+    """Held-out predictions and their scores.
+
+    Attributes
+    ----------
+    predictions
+        A row for each tested reading, under the data's index: observed, mean, sd, median, lower,
+        upper, fold, pit, crps, log_score, covered, the baseline's prediction, and the distance in
+        km to the nearest training site.
+    folds
+        A row for each fold: how many rows it tested and trained on, and how it was computed.
+    """
+
+    predictions: pd.DataFrame
+    folds: pd.DataFrame
+    data: gpd.GeoDataFrame
+    rows: np.ndarray  #: each prediction's position in ``data``
+    network: Network
+    quantity: str
+    level: float
+    kind: str
+    region: Any = None
+
+    def __repr__(self) -> str:
+        scores = ", ".join(f"{name} {self.scores[name]:.3g}" for name in _HEADLINE)
+        return (
+            f"<Validation of {self.quantity} by {self.kind}, {len(self.folds):,} folds: {scores}>"
+        )
+
+    @property
+    def sites(self) -> np.ndarray:
+        """The number of each prediction's site."""
+        return self.network.sites[self.rows]
+
+    @cached_property
+    def _table(self) -> pd.DataFrame:
+        years, dated = self.network.years, self.network.times.dtype.kind == "M"
+        annual = (
+            np.nan if years is None else years[self.rows] * len(self.network.places) + self.sites
+        )
+        table = self.predictions.reset_index(drop=True).assign(annual=annual, period=self.sites)
+        # With one time a year, a site's spatial value is its mean over all years.
+        within_years = dated and len(np.unique(np.asarray(years))) < len(self.network.times)
+        return table.assign(period=annual) if within_years else table
+
+    @cached_property
+    def scores(self) -> pd.Series:
+        """Every score, over all the tested rows. The manual defines them."""
+        return summarise(self._table, self.level)
+
+    def _labels(self, by: Any) -> pd.Series:
+        if not isinstance(by, str):
+            if np.shape(by) != (len(self.data),):
+                raise InputError(f"scores_by takes a column's name, or {len(self.data):,} labels.")
+            aligned = (
+                isinstance(by, pd.Series)
+                and by.index.is_unique
+                and self.data.index.isin(by.index).all()
+            )
+            return (by.loc[self.data.index] if aligned else pd.Series(by)).iloc[self.rows]
+        if by in ("fold", "distance"):
+            return self.predictions[by]
+        if match_column(self.data, by) is None:
+            if by == "site":
+                return pd.Series(self.network.names[self.sites], name=by)
+            if by in ("year", "month", "season") and self.network.times.dtype.kind == "M":
+                dates = pd.DatetimeIndex(self.network.times)[self.network.moments[self.rows]]
+                seasons = pd.Categorical.from_codes(dates.month % 12 // 3, _SEASONS)
+                return pd.Series(seasons if by == "season" else getattr(dates, by), name=by)
+        return column(self.data, by).iloc[self.rows]
+
+    def scores_by(self, by: Any, bins: Any = None) -> pd.DataFrame:
+        """The scores of each group of rows.
+
+        Parameters
+        ----------
+        by
+            A column of the data; "fold", "site" or "distance" (to the nearest training site); with
+            dates, "year", "month" or "season"; a list of those; or a label for each reading.
+        bins
+            For numbers: how many groups of equal size (4 for quartiles), or their edges. Distances
+            get 4 by default.
+        """
+        several = isinstance(by, list) and len(by) != len(self.data)
+        keys = [self._labels(each).reset_index(drop=True) for each in (by if several else [by])]
+        bins = 4 if bins is None and keys[0].name == "distance" else bins
+        if np.ndim(bins):
+            keys[0] = pd.cut(numbers(keys[0]), sorted(set(bins)), include_lowest=True)
+        elif bins is not None and keys[0].nunique() > 1:
+            check_count("bins", bins, 1)
+            keys[0] = pd.qcut(numbers(keys[0]), bins, duplicates="drop", precision=1)
+        return self._table.groupby(keys, dropna=False, observed=True)[list(self._table)].apply(
+            summarise, self.level
+        )
+
+    def plot(self, kind: str = "scatter") -> "Figure":
+        """Draw the validation.
+
+        Parameters
+        ----------
+        kind
+            "scatter" (observed against predicted, beside the baseline), "intervals", "calibration"
+            (with the PIT histogram), "residuals" (on a map) or "folds" (on a map).
+        """
+        from bayesaq.plots import validation as plots
+
+        check_choice("kind", kind, ("scatter", "intervals", "calibration", "residuals", "folds"))
+        table = self.predictions.reset_index(drop=True)
+        if (
+            kind in ("intervals", "calibration")
+            and table["lower" if kind == "intervals" else "pit"].isna().any()
+        ):
+            raise InputError(f"This model gives no distribution, so it has no {kind} to draw.")
+        if kind == "scatter":
+            return plots.plot_scatter(table, self.scores, self.quantity)
+        if kind == "intervals":
+            return plots.plot_intervals(table, self.quantity, self.level)
+        if kind == "calibration":
+            return plots.plot_calibration(table["pit"].to_numpy())
+        places = self.network.places
+        polygons = (
+            None if self.region is None else self.network.plane.shapes(as_region(self.region))
+        )
+        if kind == "residuals":
+            return plots.plot_residual_maps(table, self.sites, places, polygons, self.quantity)
+        folds = self.folds.index.get_indexer(table["fold"])
+        times = self.network.times[self.network.moments[self.rows]]
+        return plots.plot_folds(folds, self.sites, times, places, polygons)

@@ -1,0 +1,181 @@
+"""Cross-validation of any model."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bayesaq import progress
+from bayesaq.algebra.mixtures import Mixture
+from bayesaq.data.network import Network
+from bayesaq.errors import ConvergenceWarning, InputError, check_between, check_choice, check_count
+from bayesaq.posterior.request import STATISTICS, statistics
+from bayesaq.programs.response import Response
+from bayesaq.resources import after_the_first, blas_threads, workers_for
+from bayesaq.validation.baseline import inverse_distance
+from bayesaq.validation.folds import Fold, make_folds
+from bayesaq.validation.results import Validation
+from bayesaq.validation.scores import score_rows
+from bayesaq.validation.shortcuts import Shortcuts
+from bayesaq.validation.subjects import Forecast, Gaussian, Subject, as_subject
+from bayesaq.wording import listing
+
+_STEPS = 1000
+
+
+def _forecasts(
+    subject: Subject, folds: Sequence[Fold], refit: bool, seed: int, level: float
+) -> tuple[list[Forecast], pd.DataFrame]:
+    """Each fold's predictions, and a table of how they were made."""
+    forecasts: dict[int, Forecast] = {}
+    made = dict.fromkeys(range(len(folds)), ("refitted", np.nan))
+    size, memory = 1, 1.0
+    if isinstance(subject, Gaussian):
+        size, memory = subject.model.design.layout.size, subject.model.design.cost.memory + 3e8
+        # A point estimate has no draws to reweight, and one fold costs less than the whole fit.
+        if not refit and subject.method != "mode" and (len(folds) > 1 or subject.fit):
+            fit = subject.fitted(seed)
+            with blas_threads(size), progress.bar("Validating", _STEPS) as advance:
+                shortcuts = Shortcuts(fit)(folds, lambda share: advance(share * _STEPS))
+            problems = tuple(fit.problems)
+            for k, shortcut in enumerate(shortcuts):
+                if shortcut:
+                    forecasts[k] = Forecast(shortcut.mixture, problems=problems)
+                    made[k] = shortcut.method, shortcut.share
+
+    def refitted(k: int) -> Forecast:
+        try:
+            return subject.refit(folds[k].train(len(subject.data)), folds[k].test, seed, level)
+        except InputError as error:
+            raise InputError(f"In fold {folds[k].label}: {error}") from None
+
+    rest = [k for k in range(len(folds)) if k not in forecasts]
+    with blas_threads(size), progress.bar("Refitting folds", len(rest)) as advance:
+        for k, forecast in zip(
+            rest, after_the_first(refitted, rest, workers_for(size, memory)), strict=True
+        ):
+            forecasts[k] = forecast
+            advance(1)
+
+    ordered = [forecasts[k] for k in range(len(folds))]
+    table = pd.DataFrame(
+        made.values(),
+        pd.Index([f.label for f in folds], name="fold"),
+        ["method", "effective_share"],
+    )
+    table.insert(0, "tested", [len(fold.test) for fold in folds])
+    table.insert(1, "trained", [len(subject.data) - len(fold.hidden) for fold in folds])
+    table["problems"] = ["; ".join(each.problems) for each in ordered]
+    return ordered, table
+
+
+def _describe(
+    forecasts: Sequence[Forecast], response: Response, observed: np.ndarray, level: float
+) -> pd.DataFrame:
+    """Each tested row's statistics and scores, under a response that sets their scale."""
+    mixtures = [each.mixture for each in forecasts if each.mixture]
+    if mixtures:
+        mixture = Mixture(*(np.hstack(each) for each in zip(*mixtures, strict=True)))
+        table = pd.DataFrame(statistics(mixture, response, level).T, columns=STATISTICS)
+    else:  # Of a distribution that is known by its mean and sd alone, assume that it is normal.
+        table = pd.concat([each.table for each in forecasts], ignore_index=True).reindex(
+            columns=STATISTICS
+        )
+        mean, sd, response = (
+            table["mean"],
+            table["sd"].clip(lower=1e-150),
+            Response(response.column),
+        )
+        reach = special.ndtri((1 + level) / 2) * sd
+        table = table.fillna({"median": mean, "lower": mean - reach, "upper": mean + reach})
+        mixture = Mixture(mean.to_numpy(float)[None], sd.to_numpy(float)[None])
+    # A negative reading is as low as a square root's prediction can go.
+    reachable = (
+        response.back(response.forward(observed)) if response.transform == "sqrt" else observed
+    )
+    covered = (table["lower"] <= reachable) & (reachable <= table["upper"])
+    with np.errstate(invalid="ignore"):
+        scores = score_rows(mixture, response, observed)
+    return table.assign(**scores, covered=covered.astype(float).where(table["lower"].notna()))
+
+
+def cross_validate(
+    model: Any,
+    folds: Any = "site",
+    n_folds: int | str | None = None,
+    seed: int = 0,
+    *,
+    radius: float | None = None,
+    refit: bool = False,
+    level: float = 0.95,
+    scale: str = "data",
+    time: str | None = None,
+    data: Any = None,
+    response: str | None = None,
+    covariates: Sequence[str] | None = None,
+) -> Validation:
+    """Predict readings that a model has not seen, and score it beside inverse-distance weighting.
+
+    Parameters
+    ----------
+    model
+        A `Model`; its `Fit`, which saves fitting again; any object with ``data``, ``response``,
+        ``subset(rows)`` and ``fit().predict(places)``; or a scikit-learn regressor.
+    folds
+        "site", "row", "loo", "cluster", "buffer", "future" or "availability"; a label for each
+        row, or the name of a column of them; or a scikit-learn splitter.
+    n_folds
+        By default 10; 5 for "future" and "availability"; every site for "buffer". "all" leaves out
+        one site, row or time at a time.
+    radius
+        For "buffer": sites within this many km of those tested are hidden too.
+    refit
+        Fit every fold anew. By default a Gaussian model is fitted once, and a fold only if needed.
+    scale : {"data", "model"}
+        Of the predictions and scores.
+    time
+        The time column, if neither the model nor the column's name or type tells.
+    data, response, covariates
+        For a scikit-learn regressor: points, the column to predict, and the columns to use.
+    """
+    check_count("seed", seed, 0)
+    check_between("level", level, 0, 1)
+    check_choice("scale", scale, ("data", "model"))
+    subject = as_subject(model, data, response, covariates)
+    if scale == "model" and subject.response.transform and not isinstance(subject, Gaussian):
+        raise InputError('Only a Model can be scored with scale="model".')
+    network = Network.of(subject.data, time or subject.time)
+    rng = np.random.default_rng(seed)
+    splits = make_folds(
+        folds, n_folds, radius, network, subject.data, subject.readings, subject.observed, rng
+    )
+    forecasts, made = _forecasts(subject, splits, refit, seed, level)
+    if len(faulty := made.index[made["problems"] != ""]):
+        reason = made["problems"][faulty[0]]
+        message = f"The fits behind folds {listing(faulty)} have not converged: {reason}."
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+
+    shown = subject.response if scale == "data" else Response(str(subject.response))
+    values = subject.readings if scale == "data" else subject.response.forward(subject.readings)
+    rows = np.concatenate([fold.test for fold in splits])
+    table = _describe(forecasts, shown, values[rows], level)
+    table.insert(0, "observed", values[rows])
+    table.insert(1 + len(STATISTICS), "fold", made.index.repeat(made["tested"]))
+    baseline = zip(*inverse_distance(network, values, splits), strict=True)
+    table["baseline"], table["distance"] = map(np.concatenate, baseline)
+    order = np.argsort(rows, kind="stable")
+    table = table.iloc[order].set_axis(subject.data.index[rows[order]])
+    kind = (
+        folds
+        if isinstance(folds, str)
+        else "given labels"
+        if np.ndim(folds)
+        else type(folds).__name__
+    )
+    region = getattr(subject.model, "region", None)
+    return Validation(
+        table, made, subject.data, rows[order], network, shown.column, level, kind, region
+    )

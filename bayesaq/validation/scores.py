@@ -1,0 +1,126 @@
+"""Scores of held-out predictions: row by row, and summed up. For proper scores, lower is better."""
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bayesaq.algebra.mixtures import Mixture
+from bayesaq.programs.response import Response
+
+LEVELS = (0.5, 0.8, 0.9)
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(28)
+_STRIDE = 1024
+
+
+def crps(mixture: Mixture, response: Response, observed: np.ndarray) -> np.ndarray:
+    """The integral of ``(F(x) - [x >= observed]) ** 2``, by quadrature on the model's scale."""
+    low, high = (
+        (mixture.means - 5.5 * mixture.sds).min(0),
+        (mixture.means + 5.5 * mixture.sds).max(0),
+    )
+    if response.transform == "sqrt":
+        low, high = np.maximum(low, 0), np.maximum(high, 0)
+    middle = np.clip(response.forward(observed), low, high)
+    total = np.abs(observed - response.back(middle))
+    for start, stop, step in ((low, middle, 1), (middle, high, 0)):
+        for node, weight in zip(_NODES, _WEIGHTS, strict=True):
+            at = (start + stop + node * (stop - start)) / 2
+            total += (
+                weight * (stop - start) / 2 * (mixture.above(at) - step) ** 2 * response.slope(at)
+            )
+    return total
+
+
+def log_score(mixture: Mixture, response: Response, observed: np.ndarray) -> np.ndarray:
+    """Minus the log density. Where a square root stops at zero, minus the log of its mass there."""
+    values = response.forward(observed)
+    slope = response.slope(values)
+    each = np.where(
+        slope > 0,
+        mixture.log_densities(values) - np.log(slope + (slope == 0)),
+        special.log_ndtr(-mixture.means / mixture.sds),
+    )
+    return np.log(len(each)) - special.logsumexp(each, axis=0)
+
+
+def score_rows(mixture: Mixture, response: Response, observed: np.ndarray) -> dict[str, np.ndarray]:
+    """The PIT, CRPS and log score of each row."""
+    pieces = []
+    for start in range(0, len(observed), _STRIDE):
+        some, values = (
+            mixture.take(slice(start, start + _STRIDE)),
+            observed[start : start + _STRIDE],
+        )
+        pit = 1 - some.above(response.forward(values))
+        pieces.append([pit, crps(some, response, values), log_score(some, response, values)])
+    return dict(zip(["pit", "crps", "log_score"], np.hstack(pieces), strict=True))
+
+
+def _ratio(top: float, bottom: float) -> float:
+    return top / bottom if bottom > 0 else np.nan
+
+
+def _variance(values: pd.Series) -> float:
+    """Zero for values that differ by rounding alone."""
+    return (
+        float(values.var(ddof=0)) if np.ptp(values.to_numpy()) > 1e-9 * values.abs().max() else 0.0
+    )
+
+
+def _r2(observed: pd.Series, predicted: pd.Series) -> float:
+    return 1 - _ratio(((observed - predicted) ** 2).mean(), _variance(observed))
+
+
+def _covariance(first: pd.Series, second: pd.Series) -> float:
+    return ((first - first.mean()) * (second - second.mean())).mean()
+
+
+def _r2_of_line(observed: pd.Series, predicted: pd.Series) -> float:
+    return _ratio(_covariance(observed, predicted) ** 2, _variance(observed) * _variance(predicted))
+
+
+def summarise(table: pd.DataFrame, level: float) -> pd.Series:
+    """All the scores of some held-out rows, which also have the columns ``period`` and ``annual``.
+
+    ``period`` labels the rows whose mean is a spatial value, and ``annual`` each site's years.
+    """
+    observed, mean, pit = table["observed"], table["mean"], table["pit"]
+    error, slope = mean - observed, _ratio(_covariance(observed, mean), _variance(mean))
+    pair = table[["observed", "mean"]]
+    spatial, annual = pair.groupby(table["period"]).mean(), pair.groupby(table["annual"]).mean()
+    temporal = pair - pair.groupby(table["period"]).transform("mean")
+    varies = len(spatial) < len(table)
+    width = table["upper"] - table["lower"]
+    outside = (table["lower"] - observed).clip(lower=0) + (observed - table["upper"]).clip(lower=0)
+    rmse = np.sqrt((error**2).mean())
+    scores = {
+        "n": len(table),
+        "rmse": rmse,
+        "standardised_rmse": _ratio(rmse, observed.mean()),
+        "mae": error.abs().mean(),
+        "bias": error.mean(),
+        "slope": slope,
+        "intercept": observed.mean() - slope * mean.mean(),
+        "r2": _r2(observed, mean),
+        "r2_correlation": _r2_of_line(observed, mean),
+        "spatial_r2": _r2_of_line(spatial["observed"], spatial["mean"]),
+        "spatial_mae": (spatial["mean"] - spatial["observed"]).abs().mean(),
+        "temporal_r2": _r2_of_line(temporal["observed"], temporal["mean"]) if varies else np.nan,
+        "temporal_mae": (temporal["mean"] - temporal["observed"]).abs().mean()
+        if varies
+        else np.nan,
+        "annual_r2": _r2(annual["observed"], annual["mean"]) if len(annual) else np.nan,
+        "crps": table["crps"].mean(),
+        "log_score": table["log_score"].mean(),
+        "interval_score": (width + 2 / (1 - level) * outside).mean(),
+        "width": width.mean(),
+        "coverage": table["covered"].mean(),
+        **{
+            f"coverage_{100 * x:g}": ((pit - 0.5).abs() <= x / 2).where(pit.notna()).mean()
+            for x in LEVELS
+        },
+        "baseline_rmse": np.sqrt(((table["baseline"] - observed) ** 2).mean()),
+        "baseline_mae": (table["baseline"] - observed).abs().mean(),
+        "baseline_r2": _r2(observed, table["baseline"]),
+    }
+    return pd.Series(scores, dtype=float)

@@ -1,0 +1,152 @@
+"""What can be validated: a `Model` or `Fit`, any model like them, or a scikit-learn regressor."""
+
+import copy
+import inspect
+from dataclasses import dataclass
+from typing import Any
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+
+from bayesaq.algebra.mixtures import Mixture
+from bayesaq.data.columns import column, complete
+from bayesaq.errors import InputError
+from bayesaq.geography.points import check_points
+from bayesaq.posterior.fit import Fit
+from bayesaq.posterior.model import Model
+from bayesaq.programs.formula import parse_response
+from bayesaq.programs.response import Response
+
+
+def _call(function: Any, *arguments: Any, **offered: Any) -> Any:
+    """Call with those of the keywords that the function takes."""
+    taken = inspect.signature(function).parameters
+    anything = any(each.kind is each.VAR_KEYWORD for each in taken.values())
+    return function(*arguments, **{k: x for k, x in offered.items() if anything or k in taken})
+
+
+@dataclass
+class Forecast:
+    """Held-out predictions: a distribution on the model's scale, or statistics on the data's."""
+
+    mixture: Mixture | None = None
+    table: pd.DataFrame | None = None
+    problems: tuple[str, ...] = ()
+
+
+class Subject:
+    """Any model with ``data``, ``response``, ``subset(rows)`` and ``fit().predict(places)``.
+
+    ``predict`` gives means, or a table with ``mean`` and, if it can, ``sd``, ``median``, ``lower``
+    and ``upper``.
+    """
+
+    time: str | None = None
+
+    def __init__(self, model: Any, table: Any, response: Response) -> None:
+        self.model, self.response = model, response
+        table = check_points(table, "data")
+        readings = response.observed(table).to_numpy()
+        self.observed = ~np.isnan(readings)
+        self.data: gpd.GeoDataFrame = table[self.observed]
+        self.readings = readings[self.observed]
+
+    def blind(self, rows: np.ndarray) -> gpd.GeoDataFrame:
+        """Test rows without their readings, which a model then cannot use by mistake."""
+        table = self.data.iloc[rows]
+        return table.drop(
+            columns=[n for n in table if str(n).lower() == self.response.column.lower()]
+        )
+
+    def refit(self, train: np.ndarray, test: np.ndarray, seed: int, level: float) -> Forecast:
+        """Fit to some rows of `data`, and predict others."""
+        fit = _call(self.model.subset(np.flatnonzero(self.observed)[train]).fit, seed=seed)
+        result = _call(fit.predict, self.blind(test), target="measurement", level=level)
+        table = (
+            result if isinstance(result, pd.DataFrame) else pd.DataFrame({"mean": np.ravel(result)})
+        )
+        if "mean" not in table or len(table) != len(test) or not np.isfinite(table["mean"]).all():
+            raise InputError("predict must give a finite mean for each row.")
+        return Forecast(table=table.reset_index(drop=True))
+
+
+class Gaussian(Subject):
+    """A `Model`, perhaps with the fit that the caller already has."""
+
+    def __init__(self, source: Model | Fit) -> None:
+        self.fit = source if isinstance(source, Fit) else None
+        model = source.model if isinstance(source, Fit) else source
+        super().__init__(model, model.table, model.response)
+        self.time = next(iter(model.times.columns), None)
+        self.method = (
+            self.fit.method if self.fit and self.fit.method in ("mode", "nuts") else "auto"
+        )
+
+    def fitted(self, seed: int) -> Fit:
+        """The fit to all the rows."""
+        self.fit = self.fit or self.model.fit(seed)
+        return self.fit
+
+    def refit(self, train: np.ndarray, test: np.ndarray, seed: int, level: float) -> Forecast:
+        model, places = self.model.subset(train), self.data.iloc[test]
+        if (
+            model.sizes_mesh
+            and model.mesh
+            and np.isinf(model.mesh.longest_side(model.plane.places(places.geometry))).any()
+        ):
+            model = self.model.subset(train, mesh="exact")  # Its own mesh would not reach them.
+        fit = model.sample(seed, self.method, None, 4, progress=False)
+        mixture = fit.predictive.mixture(fit.model.encode(places), "measurement", lambda _: None)
+        return Forecast(mixture, problems=tuple(fit.problems))
+
+
+class Regressor(Subject):
+    """A scikit-learn regressor of the transformed response on some columns."""
+
+    def __init__(self, model: Any, table: Any, response: Response, covariates: Any) -> None:
+        super().__init__(model, table, response)
+        names = [covariates] if isinstance(covariates, str) else list(covariates)
+        self.features = pd.concat([complete(column(self.data, name)) for name in names], axis=1)
+        if response.column.lower() in map(str.lower, names):
+            raise InputError(f"The response {response.column!r} is among the covariates.")
+
+    def refit(self, train: np.ndarray, test: np.ndarray, seed: int, level: float) -> Forecast:
+        fresh = (
+            self.model.__sklearn_clone__()
+            if hasattr(self.model, "__sklearn_clone__")
+            else copy.deepcopy(self.model)
+        )
+        if hasattr(fresh, "get_params"):
+            unseeded = [
+                k for k, x in fresh.get_params().items() if k.endswith("random_state") and x is None
+            ]
+            fresh.set_params(**dict.fromkeys(unseeded, seed))
+        fresh.fit(self.features.iloc[train], self.response.forward(self.readings[train]))
+        means = self.response.back(np.ravel(fresh.predict(self.features.iloc[test])))
+        return Forecast(table=pd.DataFrame({"mean": means}))
+
+
+def as_subject(
+    model: Any, data: Any = None, response: str | None = None, covariates: Any = None
+) -> Subject:
+    """Wrap whatever the user passed."""
+    if isinstance(model, Subject):
+        return model
+    if isinstance(model, Model | Fit):
+        return Gaussian(model)
+    if all(hasattr(model, name) for name in ("data", "response", "subset", "fit")):
+        return Subject(model, model.data, parse_response(str(model.response), model.data))
+    if (
+        hasattr(model, "fit")
+        and hasattr(model, "predict")
+        and not (data is None or response is None or covariates is None)
+    ):
+        return Regressor(
+            model, data, parse_response(response, check_points(data, "data")), covariates
+        )
+    raise InputError(
+        f"A {type(model).__name__} cannot be validated. Pass a Model or a Fit; a scikit-learn "
+        "regressor with data=, response= and covariates=; or an object with data, response, "
+        "subset(rows) and fit(), whose result has predict(places)."
+    )
