@@ -72,9 +72,7 @@ def main():
             statistics.median(run[k] for run in runs) for k in ("fit", "all", "rmse")
         )
         ratios = ", ".join(f"{run['all'] / run['fit']:.2f}" for run in runs)
-        print(
-            f"{name}: fit {fit:.1f} s, with validation {total:.1f} s ({ratios} fits), RMSE {rmse:.3f}"
-        )
+        print(f"{name}: fit {fit:.1f} s, in all {total:.1f} s ({ratios} fits), RMSE {rmse:.3f}")
     other = measure(__file__, "peer", "piemonte")
     print(
         f"piemonte, GPBoost: {other['all']:.1f} s ({other['all'] / total:.1f} times ours),", end=" "

@@ -146,6 +146,15 @@ def test_predictions_terms_and_draws(terms, solver):
     assert np.abs((np.cov(draws.T) - covariance) / np.outer(sd, sd)).max() < 5.5 / np.sqrt(count)
 
 
+def test_compiled_smoother(monkeypatch):
+    monkeypatch.setattr(design, "SOLVERS", [Kalman])
+    monkeypatch.setattr(kalman, "_FEW_STEPS", 0)
+    model, values = build("spacetime(t)", fixed=True)
+    _, mean, covariance = truth("spacetime(t)", values)
+    expected = np.column_stack([mean, np.sqrt(np.diag(covariance))])
+    assert_allclose(model.fit().predict(NEW)[["mean", "sd"]], expected, atol=1e-7)
+
+
 def test_draws_of_a_term_that_shares_a_block():
     model, values = build("spacetime(t)", fixed=True)
     covariance = truth("spacetime(t)", values, "drift")[2]

@@ -1,14 +1,28 @@
 """Helpers for code that serves both JAX traces and plain NumPy."""
 
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import pairwise
 from types import ModuleType
 from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.linalg import solve_triangular
+from scipy.linalg import blas, lapack
 
 #: A number, a NumPy array, a JAX array or a tracer.
 Array: TypeAlias = Any
+
+
+#: ``jax.jit``. Up to version 0.10, XLA's older emitters compile in half the time and run as fast.
+jit = partial(
+    jax.jit,
+    compiler_options={"xla_cpu_use_fusion_emitters": False}
+    if jax.__version_info__ < (0, 11)
+    else None,
+)
 
 
 def namespace(*values: Array) -> ModuleType:
@@ -23,3 +37,42 @@ def padded_length(length: int) -> int:
     """Round up by at most a quarter, so that similar lengths share one compiled program."""
     grain = 1 << max(length.bit_length() - 3, 0)
     return -(-length // grain) * grain
+
+
+def cholesky(matrix: Array) -> Array:
+    """The lower factor, from the lower triangle."""
+    if namespace(matrix) is jnp:
+        return jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+    root, failed = lapack.dpotrf(matrix, lower=True)
+    return root * np.nan if failed else root
+
+
+def solve_lower(root: Array, right: Array) -> Array:
+    """``inv(root) @ right``, for a lower triangular matrix."""
+    if namespace(root, right) is jnp:
+        return solve_triangular(root, right, lower=True)
+    return blas.dtrsm(1, root, right, lower=True) if right.size else right
+
+
+def scan(
+    step: Callable[[Any, Any], tuple[Any, Any]], carry: Any, inputs: Any, reverse: bool = False
+) -> tuple[Any, Any]:
+    """``jax.lax.scan``, or the same as a Python loop if the inputs are NumPy's."""
+    leaves, structure = jax.tree.flatten(inputs)
+    if namespace(*leaves) is jnp:
+        return jax.lax.scan(step, carry, inputs, reverse=reverse)
+    order, outputs = slice(None, None, -1 if reverse else 1), []
+    for each in zip(*(leaf[order] for leaf in leaves), strict=True):
+        carry, output = step(carry, jax.tree.unflatten(structure, each))
+        outputs.append(output)
+    return carry, jax.tree.map(lambda *each: np.array(each[order]), *outputs)
+
+
+def block_diagonal(blocks: Sequence[Array], xp: ModuleType, batch: tuple[int, ...] = ()) -> Array:
+    """Square blocks along the diagonal of the last two axes."""
+    ends = np.cumsum([0, *(block.shape[-1] for block in blocks)])
+    strips = [
+        xp.pad(block, [(0, 0)] * (len(batch) + 1) + [(start, ends[-1] - stop)])
+        for block, (start, stop) in zip(blocks, pairwise(ends), strict=True)
+    ]
+    return xp.concatenate([xp.zeros((*batch, 0, ends[-1])), *strips], axis=-2)

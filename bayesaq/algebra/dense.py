@@ -4,11 +4,9 @@ from dataclasses import dataclass
 from typing import Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.scipy.linalg import block_diag, solve_triangular
 
-from bayesaq.algebra.arrays import Array, namespace, padded_length
+from bayesaq.algebra.arrays import Array, block_diagonal, cholesky, namespace, solve_lower
 from bayesaq.algebra.system import Cost, Layout, Reduced, Smoothed, System
 
 
@@ -24,7 +22,6 @@ class Dense:
     wanted: Array
     #: For each walk, its covariance among ``times``, from ``wanted`` to them, and at ``wanted``.
     walks: list[tuple[Array, Array, Array]]
-    count: Array  #: of wanted times, without padding
 
     @classmethod
     def cost(cls, layout: Layout, columns: int) -> Cost:
@@ -36,23 +33,21 @@ class Dense:
     def plan(cls, layout: Layout, wanted: np.ndarray | None = None) -> Self:
         times, moments = np.unique(layout.times, return_inverse=True)
         wanted = times[:1] if wanted is None else wanted
-        padded = np.resize(wanted, padded_length(len(wanted)))
         return cls(
             times=times,
             moments=moments,
             units=[block.units for block in layout.blocks],
             loadings=[block.loadings for block in layout.blocks],
-            wanted=padded,
+            wanted=wanted,
             walks=[
                 (
                     block.walk.between(times, times)(None),
-                    block.walk.between(padded, times)(None),
-                    block.walk.variance(padded)(None),
+                    block.walk.between(wanted, times)(None),
+                    block.walk.variance(wanted)(None),
                 )
                 for block in layout.blocks
                 if block.walk
             ],
-            count=np.array(len(wanted)),
         )
 
     def covariance(self, system: System) -> Array:
@@ -70,34 +65,27 @@ class Dense:
         )
 
     def _whiten(self, system: System, columns: Array) -> tuple[Array, Array, Reduced]:
-        covariance = self.covariance(system) + jnp.diag(system.noise)
-        root = jax.lax.linalg.cholesky(covariance, symmetrize_input=False)
-        white = solve_triangular(root, columns, lower=True)
-        return root, white, Reduced(2 * jnp.log(jnp.diag(root)).sum(), white.T @ white)
+        xp = namespace(self.times, system.noise)
+        root = cholesky(self.covariance(system) + xp.diag(system.noise))
+        white = solve_lower(root, columns)
+        return root, white, Reduced(2 * xp.log(xp.diag(root)).sum(), white.T @ white)
 
     def reduce(self, system: System, columns: Array) -> Reduced:
         return self._whiten(system, columns)[2]
 
     def smooth(self, system: System, columns: np.ndarray) -> Smoothed:
-        reduced, means, covariances = jax.device_get(_smooth(self, system, columns))
-        return Smoothed(reduced, means[: self.count], covariances[: self.count])
-
-
-@jax.jit
-def _smooth(solver: Dense, system: System, columns: Array) -> Smoothed:
-    root, white, reduced = solver._whiten(system, columns)
-
-    def state_at(inputs: tuple[Array, list[tuple[Array, Array]]]) -> tuple[Array, Array]:
-        time, walks = inputs
-        in_time = [(rho ** jnp.abs(solver.times - time), 1.0) for rho in system.rhos] + walks
-        crosses, priors = [jnp.zeros((len(root), 0))], [jnp.zeros((0, 0))]
-        for space, (to_rows, variance), units, loadings in zip(
-            system.covariances, in_time, solver.units, solver.loadings, strict=True
-        ):
-            crosses.append((loadings * to_rows[solver.moments])[:, None] * space[units])
-            priors.append(variance * space)
-        cross = solve_triangular(root, jnp.hstack(crosses), lower=True)
-        return cross.T @ white, block_diag(*priors) - cross.T @ cross
-
-    walks = [walk[1:] for walk in solver.walks]
-    return Smoothed(reduced, *jax.lax.map(state_at, (solver.wanted, walks)))
+        root, white, reduced = self._whiten(system, columns)
+        means, covariances = [], []
+        for k, time in enumerate(self.wanted):
+            in_time = [(rho ** np.abs(self.times - time), 1.0) for rho in system.rhos]
+            in_time += [(to_times[k], variances[k]) for _, to_times, variances in self.walks]
+            crosses, priors = [], []
+            for space, (to_times, variance), units, loadings in zip(
+                system.covariances, in_time, self.units, self.loadings, strict=True
+            ):
+                crosses.append((loadings * to_times[self.moments])[:, None] * space[units])
+                priors.append(variance * space)
+            cross = solve_lower(root, np.hstack(crosses))
+            means.append(cross.T @ white)
+            covariances.append(block_diagonal(priors, np) - cross.T @ cross)
+        return Smoothed(reduced, np.array(means), np.array(covariances))

@@ -11,12 +11,22 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.linalg import block_diag, solve_triangular
 
-from bayesaq.algebra.arrays import Array, padded_length
+from bayesaq.algebra.arrays import (
+    Array,
+    block_diagonal,
+    cholesky,
+    jit,
+    namespace,
+    padded_length,
+    scan,
+    solve_lower,
+)
 from bayesaq.algebra.system import Block, Cost, Layout, Reduced, Smoothed, System
 
 _SMALL_STATE = 52
+#: With fewer steps or a larger state, NumPy smooths in less time than compiling would save.
+_FEW_STEPS, _LARGE_STATE = 80, 150
 
 
 class _Step(NamedTuple):
@@ -33,13 +43,15 @@ class _Step(NamedTuple):
 
     def move(self, matrix: Array) -> Array:
         """F @ matrix, with F the transition into this step."""
-        plain, walks = jnp.split(matrix, [len(self.decay)])
-        return jnp.vstack([self.decay[:, None] * plain, self.walk_transition @ walks])
+        plain, walks = matrix[: len(self.decay)], matrix[len(self.decay) :]
+        moved = [self.decay[:, None] * plain, self.walk_transition @ walks]
+        return namespace(matrix, self.decay).concatenate(moved)
 
     def observe(self, matrix: Array) -> Array:
         """H @ matrix, with H the rows' loadings on the state."""
         return sum(
-            loadings[:, None] * matrix.at[entries].get(mode="promise_in_bounds")
+            loadings[:, None]
+            * namespace(matrix, entries).take(matrix, entries, axis=0, mode="clip")
             for entries, loadings in zip(self.entries, self.loadings, strict=True)
         )
 
@@ -98,7 +110,7 @@ class Kalman:
         moments = np.searchsorted(distinct, layout.times)
         counts = np.bincount(moments, minlength=len(distinct))
         steps = np.maximum(-(-counts // batch), 1)
-        if wanted is not None:
+        if wanted is not None and steps.sum() > _FEW_STEPS:
             steps[-1] += padded_length(int(steps.sum()) + 1) - steps.sum()
         times = np.repeat(distinct, steps)
 
@@ -126,49 +138,50 @@ class Kalman:
 
     def _steps(self, system: System, columns: Array) -> tuple[_Step, Array]:
         """Every step's model, and the covariance of the blocks without a walk."""
-        plain, walking = np.split(np.arange(len(system.covariances)), [len(system.rhos)])
-        sizes = np.array([len(covariance) for covariance in system.covariances])
-        decay = jnp.array(system.rhos, float) ** self.lags[:, None]
-        decay = decay.at[0].set(0)[:, np.repeat(plain, sizes[plain])]
-
-        def join(walks: list[tuple[Array, Array]]) -> tuple[Array, Array]:
-            moves, spreads = [jnp.zeros((0, 0))], [jnp.zeros((0, 0))]
-            for b, (transition, innovation) in zip(walking, walks, strict=True):
-                moves.append(jnp.kron(transition, np.eye(sizes[b])))
-                spreads.append(jnp.kron(innovation, system.covariances[b]))
-            return block_diag(*moves), block_diag(*spreads)
-
+        xp, count = namespace(self.lags, columns, system.noise), len(self.lags)
+        plain, walking = (
+            system.covariances[: len(system.rhos)],
+            system.covariances[len(system.rhos) :],
+        )
+        owners = np.repeat(np.arange(len(plain)), np.array([len(each) for each in plain], int))
+        decay = xp.array(system.rhos, float) ** self.lags[:, None] * (np.arange(count) > 0)[:, None]
+        decay = decay[:, owners]
+        walks = list(zip(self.walks, walking, strict=True))
         steps = _Step(
             decay,
             1 - decay**2,
-            *jax.vmap(join, axis_size=len(decay))(self.walks),
+            block_diagonal(
+                [xp.kron(move, np.eye(len(k))[None]) for (move, _), k in walks], xp, (count,)
+            ),
+            block_diagonal([xp.kron(spread, k[None]) for (_, spread), k in walks], xp, (count,)),
             self.entries,
             self.loadings,
-            jnp.append(system.noise, 1.0)[self.rows],
-            jnp.pad(columns, ((0, 1), (0, 0)))[self.rows],
+            xp.append(system.noise, 1.0)[self.rows],
+            xp.pad(columns, ((0, 1), (0, 0)))[self.rows],
         )
-        return steps, block_diag(jnp.zeros((0, 0)), *system.covariances[: len(plain)])
+        return steps, block_diagonal(plain, xp)
 
     def reduce(self, system: System, columns: Array) -> Reduced:
-        steps, plain = self._steps(system, columns)
+        steps, plain = jax.tree.map(jnp.asarray, self._steps(system, columns))
         small = len(plain) + steps.walk_transition.shape[1] <= _SMALL_STATE
         return _filter(steps, plain, _absorb_in_turn if small else _absorb_together)[0]
 
     def smooth(self, system: System, columns: np.ndarray) -> Smoothed:
-        reduced, means, covariances = jax.device_get(_smooth(self, system, columns))
+        compiled = len(self.lags) > _FEW_STEPS and len(self.visible) < _LARGE_STATE
+        smooth = _smooth_compiled if compiled else _smooth
+        reduced, means, covariances = jax.device_get(smooth(self, system, columns))
         wanted = self.wanted[self.wanted >= 0]
         return Smoothed(reduced, means[wanted], covariances[wanted])
 
 
 def _absorb_together(state: Array, step: _Step) -> tuple[Array, Array, _Filtered]:
     """Condition on a step's rows. Returns the new state, L's diagonal, and the record."""
-    size = len(state)
-    seen = step.observe(state) - jnp.pad(step.columns, ((0, 0), (size, 0)))
-    forecast = step.observe(seen[:, :size].T) + jnp.diag(step.noise)
-    root = jax.lax.linalg.cholesky(forecast, symmetrize_input=False)
-    white = solve_triangular(root, seen, lower=True)
+    xp, size = namespace(state), len(state)
+    seen = step.observe(state)
+    root = cholesky(step.observe(seen[:, :size].T) + xp.diag(step.noise))
+    white = solve_lower(root, xp.concatenate([seen[:, :size], seen[:, size:] - step.columns], 1))
     record = _Filtered(state[:, size:], state[:, :size], root, -white[:, size:])
-    return state - white[:, :size].T @ white, jnp.diag(root), record
+    return state - white[:, :size].T @ white, root.diagonal(), record
 
 
 def _absorb_in_turn(state: Array, step: _Step) -> tuple[Array, Array, _Filtered]:
@@ -194,35 +207,36 @@ def _absorb_in_turn(state: Array, step: _Step) -> tuple[Array, Array, _Filtered]
 def _filter(
     steps: _Step, plain: Array, absorb: Callable[[Array, _Step], tuple[Array, Array, _Filtered]]
 ) -> tuple[Reduced, _Filtered]:
-    size, width = len(plain) + steps.walk_transition.shape[1], steps.columns.shape[2]
+    xp, width = namespace(*steps), steps.columns.shape[2]
+    first, size = len(plain), len(plain) + steps.walk_transition.shape[1]
+    plain, gap = xp.pad(plain, ((0, 0), (0, size - first))), xp.zeros((size - first, first))
 
     def advance(state: Array, step: _Step) -> tuple[Array, Array]:
         # The covariance and the means stand side by side, so that one product updates both.
-        covariance, mean = jnp.split(step.move(state), [size], axis=1)
-        innovation = block_diag(step.fresh[:, None] * plain, step.walk_innovation)
-        state, pivots, record = absorb(
-            jnp.hstack([step.move(covariance.T) + innovation, mean]), step
-        )
+        state, walks = step.move(state), xp.concatenate([gap, step.walk_innovation], 1)
+        innovation = xp.concatenate([step.fresh[:, None] * plain, walks])
+        state = xp.concatenate([step.move(state[:, :size].T) + innovation, state[:, size:]], 1)
+        state, pivots, record = absorb(state, step)
         return state, (pivots, record)
 
-    _, (pivots, filtered) = jax.lax.scan(advance, jnp.zeros((size, size + width)), steps)
+    _, (pivots, filtered) = scan(advance, xp.zeros((size, size + width)), steps)
     white = filtered.white.reshape(-1, width)
-    return Reduced(2 * jnp.log(pivots).sum(), white.T @ white), filtered
+    return Reduced(2 * xp.log(pivots).sum(), white.T @ white), filtered
 
 
-@jax.jit
 def _smooth(solver: Kalman, system: System, columns: Array) -> Smoothed:
     """De Jong's backward pass, which inverts no covariance of the state: those may be singular."""
     steps, plain = solver._steps(system, columns)
     reduced, filtered = _filter(steps, plain, _absorb_together)
-    size, width = filtered.mean.shape[1:]
+    xp, (size, width) = namespace(*steps), filtered.mean.shape[1:]
+    identity = xp.eye(size)
 
     def retreat(
         carry: tuple[Array, Array], inputs: tuple[_Step, _Filtered]
     ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
         (score, information), (step, (mean, covariance, root, white)) = carry, inputs
-        loadings = solve_triangular(root, step.observe(jnp.eye(size)), lower=True)
-        kept = jnp.eye(size) - loadings.T @ (loadings @ covariance)
+        loadings = solve_lower(root, step.observe(identity))
+        kept = identity - loadings.T @ (loadings @ covariance)
         score = loadings.T @ white + kept @ score
         information = loadings.T @ loadings + kept @ information @ kept.T
 
@@ -234,5 +248,8 @@ def _smooth(solver: Kalman, system: System, columns: Array) -> Smoothed:
         back = step._replace(walk_transition=step.walk_transition.T).move
         return (back(score), back(back(information).T)), smoothed
 
-    start = jnp.zeros((size, width)), jnp.zeros((size, size))
-    return Smoothed(reduced, *jax.lax.scan(retreat, start, (steps, filtered), reverse=True)[1])
+    start = xp.zeros((size, width)), xp.zeros((size, size))
+    return Smoothed(reduced, *scan(retreat, start, (steps, filtered), reverse=True)[1])
+
+
+_smooth_compiled = jit(_smooth)

@@ -7,10 +7,8 @@ orthogonal Q and r, so that large or correlated covariates cost them no precisio
 from typing import NamedTuple
 
 import numpy as np
-from jax.scipy import linalg as jax_linalg
-from scipy import linalg
 
-from bayesaq.algebra.arrays import Array, namespace
+from bayesaq.algebra.arrays import Array, cholesky, namespace, solve_lower
 from bayesaq.algebra.system import Reduced
 
 
@@ -43,14 +41,13 @@ class Regression(NamedTuple):
     def integrate(self, reduced: Reduced, prior: Normal) -> tuple[Array, Normal]:
         """The log marginal likelihood, and the posterior of the coefficients."""
         xp = namespace(*reduced, *prior)
-        solve = (linalg if xp is np else jax_linalg).solve_triangular
         width = len(self.shift) + 1
         gram = reduced.gram[:width, :width]
         residual = self.residual(prior.mean[:, None])[:, 0]
         spread = self.triangle @ prior.root
-        factor = xp.linalg.cholesky(xp.eye(spread.shape[1]) + spread.T @ gram[1:, 1:] @ spread)
+        factor = cholesky(xp.eye(spread.shape[1]) + spread.T @ gram[1:, 1:] @ spread)
         pull = spread.T @ (gram[1:] @ residual)
-        white = solve(factor, xp.column_stack([pull, prior.root.T]), lower=True)
+        white = solve_lower(factor, xp.column_stack([pull, prior.root.T]))
         pull, root = white[:, 0], white[:, 1:].T
         deviance = (
             len(self.columns) * np.log(2 * np.pi)

@@ -13,7 +13,7 @@ import numpy as np
 from numpyro import handlers
 from numpyro.distributions import biject_to
 
-from bayesaq.algebra.arrays import Array
+from bayesaq.algebra.arrays import Array, jit
 from bayesaq.posterior.design import Design, Likelihood
 from bayesaq.programs.terms import Gaussian, Program
 from bayesaq.resources import threaded, workers_for
@@ -74,7 +74,7 @@ def evaluate(program: Program, likelihood: Likelihood, position: Array, noise: A
     )
 
 
-@jax.jit
+@jit
 def _evaluate_batch(
     program: Program, likelihood: Likelihood, positions: Array, noise: Array, count: Array
 ) -> Array:
@@ -86,7 +86,7 @@ def _evaluate_batch(
     return jax.lax.fori_loop(0, count, one, jnp.zeros((len(positions), width)))
 
 
-@jax.jit
+@jit
 def positions_of(program: Program, values: Array) -> Array:
     """The positions of hyperparameter values, ``(n, dimension)``."""
     sites = _sample_sites(program).values()

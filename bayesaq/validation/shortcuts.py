@@ -138,7 +138,7 @@ class Shortcuts:
         """A few positions that stand for the posterior, their log densities, and its covariance."""
         values = self.fit.hyperparameters.to_numpy()
         positions = np.asarray(positions_of(self.model.program, values))
-        size = SIZE if self.design.cost.seconds < 2e-4 else max(12, 2 * values.shape[1])
+        size = SIZE if self.design.cost.seconds < 2e-4 else max(8, 2 * values.shape[1])
         chosen = choose_support(positions, size)[0]
         log_densities = self.fit.sample_stats["lp"].data.ravel()[chosen]
         return positions[chosen], log_densities, np.atleast_2d(np.cov(positions.T))
@@ -188,9 +188,9 @@ class Shortcuts:
         results: list[Shortcut | None] = [None] * len(folds)
         usable = [k for k, fold in enumerate(folds) if self.applies(fold)]
         rows, hidden = len(self.model.rows), np.array([len(folds[k].hidden) for k in usable], float)
-        # Seconds, roughly. Moving compiles a smoother, which a closed form may spare.
+        # Seconds, roughly.
         closed = SIZE * (3e-8 * rows**2 + 3e-11 * rows**3 + (1e-4 + 1e-10 * rows * hidden**2).sum())
-        moved = 2 + len(usable) * (0.05 + 100 * self.design.cost.seconds)
+        moved = len(usable) * (0.04 + 100 * self.design.cost.seconds)
         first: list[Shortcut] = []
         if usable and hidden.max() == 1:
             first = self._single_rows([folds[k] for k in usable])
