@@ -44,7 +44,14 @@ def test_the_demo_writes_and_runs_a_study(command, tmp_path):
     out = tmp_path / "demo"
     assert (status, printed) == (0, f"Report: {out / 'report.html'}\n")
     page = (out / "report.html").read_text(encoding="utf-8")
-    assert re.findall("<h2>(.*)</h2>", page) == ["Maps", "Data", "Posterior", "Diagnostics", "Mesh"]
+    assert re.findall("<h2>(.*)</h2>", page) == [
+        "Maps",
+        "Validation",
+        "Data",
+        "Posterior",
+        "Diagnostics",
+        "Mesh",
+    ]
     assert "simulated" in page
     assert "The fit converged" in page
     assert all(source.startswith("data:") for source in re.findall(r'(?:src|href)="([^"]*)', page))
@@ -79,6 +86,8 @@ def test_an_unconverged_run_says_so_in_its_summary_report_and_status(command, fo
     ("text", "message"),
     [
         (STUDY + "[map]\nresolutoin = 2", "map.resolutoin: unknown key"),
+        (STUDY + "[validation]\nn_folds = 99", "only 20 sites"),
+        (STUDY + "[validation]\nby = 'county'", "no column 'county'"),
         (STUDY + "[map]\nresolution = -2", "map.resolution"),
         (STUDY + "[map]\ntime = 'soon'", "'year' is not a number"),
         (STUDY + "[mesh]\nexact = true\nmax_edge = 3", "stand alone"),
@@ -124,6 +133,7 @@ def test_imports_point_down_the_layers():
         {"data", "geography", "mesh"},
         {"programs", "simulate"},
         {"posterior"},
+        {"validation", "exploration"},
         {"study", "cli", "__main__"},
     ]
     rank = {name: level for level, names in enumerate(layers) for name in names}

@@ -38,13 +38,17 @@ def test_fitted_values_equal_sdmtmbs(reference, name):
     )
 
 
-def test_the_basins_intervals_hold_the_published_values(real_data):
+@pytest.fixture(scope="module")
+def basin(real_data):
     monitors = aq.read_monitors(real_data / "socab_pm10/socab_inside_polygon.csv")
     region = real_data / "socab_pm10/socab_boundary.geojson"
-    fit = aq.Model("log(pm10) ~ rw1(year) + matern():ar1(year)", monitors, region=region).fit(
+    return aq.Model("log(pm10) ~ rw1(year) + matern():ar1(year)", monitors, region=region).fit(
         seed=1
     )
-    summary = fit.summary()
+
+
+def test_the_basins_intervals_hold_the_published_values(basin):
+    fit, summary = basin, basin.summary()
     assert fit.converged
     assert fit.mesh_accuracy[0].error < 0.1
     for name, value in {"matern_range": 23.9, "matern_sd": 0.273, "matern_rho": 0.992}.items():
@@ -89,10 +93,65 @@ def test_small_posteriors_match_quadrature(real_data, case):
     )
 
 
+@pytest.mark.parametrize("folds", ["row", "site"])
+def test_the_basins_held_out_intervals_cover(basin, folds):
+    assert 0.93 <= aq.cross_validate(basin, folds, seed=1).scores["coverage"] <= 0.97
+
+
 @pytest.mark.slow
+@pytest.mark.parametrize("folds", ["row", "site"])
+def test_shortcuts_agree_with_refits_on_the_basin(basin, folds):
+    quick, slow = (aq.cross_validate(basin, folds, seed=1, refit=x).scores for x in (False, True))
+    assert abs(quick["rmse"] / slow["rmse"] - 1) < 0.02
+    assert abs(quick["coverage"] - slow["coverage"]) < 0.01
+
+
+@pytest.mark.slow
+def test_the_ar1_structures_are_ahead(real_data):
+    table = runpy.run_path(str(MODELS / "basin/structures.py"))["table"]
+    for best in (
+        table["dic"].nsmallest(2),
+        table["waic"].nsmallest(2),
+        table["elpd_loo"].nlargest(2),
+    ):
+        assert best.index.str.contains("ar1").all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("file", "options", "formula", "most", "baseline"),
+    [
+        (
+            "ny_ozone_2006/NYdata.csv",
+            {},
+            "sqrt(o8hrmax) ~ cMAXTMP + WDSP + RH + spacetime(date)",
+            6.2,
+            6.47,
+        ),
+        (
+            "atlanta_pm25_daily/cmaq_aqs_matched.csv",
+            {"crs": 5070, "unit": "km"},
+            "sqrt(pm25) ~ ctm + spacetime(date)",
+            3.6,
+            4.03,
+        ),
+    ],
+)
+def test_leaving_out_each_site_beats_the_baseline(
+    real_data, file, options, formula, most, baseline
+):
+    model = aq.Model(formula, aq.read_monitors(real_data / file, **options))
+    scores = aq.cross_validate(model, n_folds="all", seed=1).scores
+    assert scores["rmse"] <= most
+    assert abs(scores["baseline_rmse"] - baseline) < 0.02
+    assert 0.93 <= scores["coverage"] <= 0.97
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::bayesaq.ExtrapolationWarning")
 @pytest.mark.parametrize("name", ["basin", "piemonte"])
 def test_the_published_studies_run(real_data, tmp_path, name):
-    fit, surface, report = aq.run_study(MODELS / name / "study.toml", tmp_path)
+    fit, surface, report, _ = aq.run_study(MODELS / name / "study.toml", tmp_path)
     assert fit.converged
     assert not fit.mesh_problems
     assert np.nanmin(surface["sd"]) > 0

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayesaq.data.columns import match_column
-from bayesaq.data.times import plain_times, time_column
+from bayesaq.data.times import in_zone, plain_times, time_column
 from bayesaq.geography.plane import Plane, snap
 from bayesaq.geography.points import check_network
 
@@ -45,6 +45,8 @@ class Network:
         firsts = np.unique(sites, return_index=True)[1]
         names = np.arange(1, len(firsts) + 1) if labels is None else data[labels].to_numpy()[firsts]
         column = time_column(data, time)
+        if column is not None and column.dtype.kind == "M":
+            column = in_zone(column, None)  # Years and seasons go by the local clock.
         times, moments = np.unique(
             np.zeros(len(data)) if column is None else plain_times(column), return_inverse=True
         )

@@ -26,6 +26,9 @@ seed = 1
 resolution = 1
 time = [2005, 2024]
 thresholds = [35]
+
+[validation]
+folds = "site"
 '''
 
 

@@ -18,6 +18,7 @@ from bayesaq.files import replacing
 from bayesaq.plots.posterior import plot_readings, plot_residuals, plot_trends
 from bayesaq.programs.prior_text import describe_prior
 from bayesaq.study.spec import Study
+from bayesaq.validation.results import PLOTS
 from bayesaq.wording import rounded, short
 
 _MOST_MAPS = 4
@@ -77,8 +78,10 @@ def write_report(
     summary: pd.DataFrame,
     trends: pd.DataFrame,
     surface: xr.Dataset | None,
+    validation: aq.Validation | None,
+    breakdowns: dict[str, pd.DataFrame],
 ) -> None:
-    """Show the maps, the data, the posterior, the diagnostics and the mesh."""
+    """Show the maps, any validation, the data, the posterior, the diagnostics and the mesh."""
     model, quantity = fit.model, str(fit.model.response)
     times = (
         plain_times(as_times(column(model.data, model.times.columns[0])))
@@ -91,6 +94,7 @@ def write_report(
     with pyplot.ioff():
         images = {
             "maps": [_image(each) for each in _maps(surface)],
+            "validation": validation and [_image(validation.plot(kind)) for kind in PLOTS],
             "readings": _image(plot_readings(times, readings, sites, model.response.column)),
             "posterior": _image(fit.plot()),
             "trends": len(trends) and _image(plot_trends(trends, quantity)),
@@ -112,6 +116,8 @@ def write_report(
         priors={name: describe_prior(prior) for name, prior in model.priors.items()},
         method=_METHODS[fit.method],
         surface=surface,
+        validation=validation,
+        breakdowns=breakdowns,
         images=images,
         version=aq.__version__,
     )

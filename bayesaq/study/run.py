@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import geopandas as gpd
+import pandas as pd
 import xarray as xr
 
 import bayesaq as aq
@@ -14,6 +15,9 @@ from bayesaq.programs.prior_text import decode_prior
 from bayesaq.progress import note
 from bayesaq.study import spec
 from bayesaq.study.report import write_report
+from bayesaq.validation.results import row_labels
+from bayesaq.validation.run import plan_folds
+from bayesaq.validation.subjects import as_subject
 
 OUTPUTS = (
     "fit.nc",
@@ -21,6 +25,8 @@ OUTPUTS = (
     "trends.csv",
     "fitted.csv",
     "predictions.csv",
+    "validation.csv",
+    "scores.csv",
     "map.nc",
     "map.tif",
     "report.html",
@@ -33,6 +39,7 @@ class Results(NamedTuple):
     fit: aq.Fit
     surface: xr.Dataset | None
     report: Path
+    validation: aq.Validation | None
 
 
 def _read(table: spec.Table, like: spec.Table) -> gpd.GeoDataFrame:
@@ -68,6 +75,15 @@ def _map_options(model: aq.Model, study: spec.Study) -> dict[str, Any] | None:
     return options
 
 
+def _check_validation(model: aq.Model, section: spec.ValidationSection) -> None:
+    """Refuse impossible folds and unknown breakdowns, before any fit."""
+    network, _ = plan_folds(
+        as_subject(model), section.folds, section.n_folds, section.radius, section.time, 0
+    )
+    for by in set(section.by) - {"fold", "distance"}:
+        row_labels(model.data, network, by)
+
+
 def _beside(table: gpd.GeoDataFrame, predictions: Any) -> gpd.GeoDataFrame:
     """The table's columns, then its predictions, which give way where names clash."""
     return table.assign(
@@ -94,6 +110,8 @@ def run_study(path: PathLike, out: PathLike) -> Results:
     map_options = _map_options(model, study)
     if places is not None:
         model.encode(places)  # Faulty places should not cost a fit.
+    if study.validation:
+        _check_validation(model, study.validation)
     for name in OUTPUTS:
         if (folder / name).exists() and any((folder / name).samefile(each) for each in inputs):
             raise aq.InputError(
@@ -113,10 +131,24 @@ def run_study(path: PathLike, out: PathLike) -> Results:
         options = study.predict.arguments(*spec.Table.model_fields)
         write_csv(_beside(places, fit.predict(places, **options)), folder / "predictions.csv")
 
+    validation, breakdowns = None, {}
+    if study.validation:
+        note("Validating")
+        validation = aq.cross_validate(fit, seed=study.fit.seed, **study.validation.arguments("by"))
+        breakdowns = {by: validation.scores_by(by).rename(str) for by in study.validation.by}
+        tested = model.data.iloc[validation.rows]
+        write_csv(_beside(tested, validation.predictions), folder / "validation.csv")
+        scores = pd.concat(
+            {"all": validation.scores.to_frame("all").T, **breakdowns}, names=["by", "group"]
+        )
+        write_csv(scores.reset_index(), folder / "scores.csv")
+
     note("Writing the maps and the report")
     surface = None if map_options is None else fit.map(**map_options)
     if surface is not None:
         aq.write_netcdf(surface, folder / "map.nc")
         aq.write_geotiff(surface, folder / "map.tif")
-    write_report(folder / "report.html", study, fit, summary, trends, surface)
-    return Results(fit, surface, folder / "report.html")
+    write_report(
+        folder / "report.html", study, fit, summary, trends, surface, validation, breakdowns
+    )
+    return Results(fit, surface, folder / "report.html", validation)

@@ -127,6 +127,19 @@ class PredictSection(Table):
     level: Level = 0.95
 
 
+class ValidationSection(Section):
+    """The arguments of `cross_validate`, and what to break its scores down by."""
+
+    folds: str = "site"
+    n_folds: int | Literal["all"] | None = None
+    radius: Positive | None = None
+    refit: bool = False
+    level: Level = 0.95
+    scale: Literal["data", "model"] = "data"
+    time: str | None = None
+    by: Several[str] = ["distance"]
+
+
 class Study(Section):
     title: str = "Air pollution study"
     description: str = ""
@@ -136,6 +149,7 @@ class Study(Section):
     fit: FitSection = FitSection()
     map: MapSection = MapSection()
     predict: PredictSection | None = None
+    validation: ValidationSection | None = None
 
 
 def read_toml(path: PathLike, schema: type[Schema], inputs: list[Path]) -> Schema:

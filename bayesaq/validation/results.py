@@ -17,8 +17,21 @@ from bayesaq.validation.scores import summarise
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+PLOTS = ("scatter", "intervals", "calibration", "residuals", "folds")
 _SEASONS = ["DJF", "MAM", "JJA", "SON"]
 _HEADLINE = ["rmse", "mae", "r2", "crps", "coverage", "baseline_rmse"]
+
+
+def row_labels(data: gpd.GeoDataFrame, network: Network, by: str) -> pd.Series:
+    """A column of the data. Failing that: each row's site, or its date's year, month or season."""
+    if match_column(data, by) is None:
+        if by == "site":
+            return pd.Series(network.names[network.sites], name=by)
+        if by in ("year", "month", "season") and network.times.dtype.kind == "M":
+            dates = pd.DatetimeIndex(network.times)[network.moments]
+            seasons = pd.Categorical.from_codes(dates.month % 12 // 3, _SEASONS)
+            return pd.Series(seasons if by == "season" else getattr(dates, by), name=by)
+    return column(data, by)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -84,14 +97,7 @@ class Validation:
             return (by.loc[self.data.index] if aligned else pd.Series(by)).iloc[self.rows]
         if by in ("fold", "distance"):
             return self.predictions[by]
-        if match_column(self.data, by) is None:
-            if by == "site":
-                return pd.Series(self.network.names[self.sites], name=by)
-            if by in ("year", "month", "season") and self.network.times.dtype.kind == "M":
-                dates = pd.DatetimeIndex(self.network.times)[self.network.moments[self.rows]]
-                seasons = pd.Categorical.from_codes(dates.month % 12 // 3, _SEASONS)
-                return pd.Series(seasons if by == "season" else getattr(dates, by), name=by)
-        return column(self.data, by).iloc[self.rows]
+        return row_labels(self.data, self.network, by).iloc[self.rows]
 
     def scores_by(self, by: Any, bins: Any = None) -> pd.DataFrame:
         """The scores of each group of rows.
@@ -128,7 +134,7 @@ class Validation:
         """
         from bayesaq.plots import validation as plots
 
-        check_choice("kind", kind, ("scatter", "intervals", "calibration", "residuals", "folds"))
+        check_choice("kind", kind, PLOTS)
         table = self.predictions.reset_index(drop=True)
         if (
             kind in ("intervals", "calibration")

@@ -102,6 +102,15 @@ def _describe(
     return table.assign(**scores, covered=covered.astype(float).where(table["lower"].notna()))
 
 
+def plan_folds(
+    subject: Subject, folds: Any, n_folds: Any, radius: float | None, time: str | None, seed: int
+) -> tuple[Network, list[Fold]]:
+    """The subject's sites and times, and its folds."""
+    network, rng = Network.of(subject.data, time or subject.time), np.random.default_rng(seed)
+    rows = subject.data, subject.readings, subject.observed
+    return network, make_folds(folds, n_folds, radius, network, *rows, rng)
+
+
 def cross_validate(
     model: Any,
     folds: Any = "site",
@@ -147,11 +156,7 @@ def cross_validate(
     subject = as_subject(model, data, response, covariates)
     if scale == "model" and subject.response.transform and not isinstance(subject, Gaussian):
         raise InputError('Only a Model can be scored with scale="model".')
-    network = Network.of(subject.data, time or subject.time)
-    rng = np.random.default_rng(seed)
-    splits = make_folds(
-        folds, n_folds, radius, network, subject.data, subject.readings, subject.observed, rng
-    )
+    network, splits = plan_folds(subject, folds, n_folds, radius, time, seed)
     forecasts, made = _forecasts(subject, splits, refit, seed, level)
     if len(faulty := made.index[made["problems"] != ""]):
         reason = made["problems"][faulty[0]]

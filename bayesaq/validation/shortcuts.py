@@ -44,13 +44,17 @@ def _share(log_weights: np.ndarray) -> float:
     return effective_size(log_weights) / len(log_weights)
 
 
-def _resample(log_weights: np.ndarray, size: int = SIZE) -> np.ndarray:
-    """Members, each repeated in proportion to its weight."""
-    return np.searchsorted(np.cumsum(special.softmax(log_weights)), (np.arange(size) + 0.5) / size)
+def _resample(log_weights: np.ndarray, fold: Fold, size: int = SIZE) -> np.ndarray:
+    """Members, each repeated in proportion to its weight.
+
+    The rounding differs from fold to fold. Were it the same, slight reweightings would all be lost.
+    """
+    offset = (1 + fold.test[0]) * (np.sqrt(5) - 1) / 2 % 1
+    return np.searchsorted(np.cumsum(special.softmax(log_weights)), (np.arange(size) + offset) / size)
 
 
-def _reweighted(mixture: Mixture, log_weights: np.ndarray) -> Shortcut:
-    members = _resample(log_weights)
+def _reweighted(mixture: Mixture, log_weights: np.ndarray, fold: Fold) -> Shortcut:
+    members = _resample(log_weights, fold)
     chosen = Mixture(mixture.means[members], mixture.sds[members])
     return Shortcut(chosen, "reweighted", _share(log_weights))
 
@@ -93,7 +97,7 @@ class Shortcuts:
     def _single_rows(self, folds: Sequence[Fold]) -> list[Shortcut]:
         mixture = self.fit.pointwise.left_out()
         log_weights = -mixture.log_densities(self.model.values)
-        return [_reweighted(mixture.take(f.test), log_weights[:, f.test[0]]) for f in folds]
+        return [_reweighted(mixture.take(f.test), log_weights[:, f.test[0]], f) for f in folds]
 
     def _closed_form(
         self, folds: Sequence[Fold], advance: Callable[[float], None]
@@ -128,9 +132,9 @@ class Shortcuts:
             advance(1 / len(firsts))
         by_fold = zip(*(each[member] for member in predictive.members), strict=True)
         return [
-            _reweighted(Mixture(means, sds), log_weights)
-            for fold in by_fold
-            for means, sds, log_weights in [map(np.array, zip(*fold, strict=True))]
+            _reweighted(Mixture(means, sds), log_weights, fold)
+            for fold, results in zip(folds, by_fold, strict=True)
+            for means, sds, log_weights in [map(np.array, zip(*results, strict=True))]
         ]
 
     @cached_property
@@ -164,15 +168,15 @@ class Shortcuts:
             positions, log_weights = self._shifted(density)
             share = _share(log_weights) if np.isfinite(log_weights).all() else 0
             if share > _GOOD_SHARE:
-                positions = positions[_resample(log_weights)]
+                positions = positions[_resample(log_weights, fold)]
             else:  # The posterior has changed its shape, so it takes a new importance sample.
                 rng, size = np.random.default_rng(self.fit.seed), len(positions)
                 modes = find_modes(density, rng, self._anchors[0].mean(axis=0), 0.2, restarts=False)
                 positions, log_weights = importance_sample(density, modes, _ENOUGH, rng)
                 if effective_size(log_weights) < _ENOUGH:
                     return None
-                share, positions = _share(log_weights), positions[_resample(log_weights, 200)]
-                positions = positions[choose_support(positions, size)[0]][_resample(np.zeros(size))]
+                share, positions = _share(log_weights), positions[_resample(log_weights, fold, 200)]
+                positions = positions[choose_support(positions, size)[0]][_resample(np.zeros(size), fold)]
             distinct, repeats = np.unique(positions, axis=0, return_inverse=True)
             support = density.points(distinct).values[repeats]
         rows = self.model.rows.take(fold.test)
