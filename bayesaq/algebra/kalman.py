@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.linalg import lu_factor, lu_solve
 
 from bayesaq.algebra.arrays import (
     Array,
@@ -67,6 +68,22 @@ def _dimension(block: Block) -> int:
     return 2 * block.walk.order if block.walk else 1
 
 
+def _set_aside(layout: Layout) -> tuple[Layout, dict[int, Block]]:
+    """Take static blocks out of the state. As extra columns of data, they cost half as much."""
+    aside = {k: block for k, block in enumerate(layout.blocks) if block.static}
+    rest = [block for block in layout.blocks if not block.static]
+    return (Layout(layout.times, rest), aside) if rest else (layout, {})
+
+
+def _integrate(reduced: Reduced, covariance: Array) -> Reduced:
+    """Integrate out the coefficients of the last columns, which have this covariance."""
+    first, gram = len(reduced.gram) - len(covariance), reduced.gram
+    factors = lu_factor(jnp.eye(len(covariance)) + covariance @ gram[first:, first:])
+    explained = gram[:first, first:] @ lu_solve(factors, covariance @ gram[first:, :first])
+    log_determinant = reduced.log_determinant + jnp.log(jnp.abs(jnp.diag(factors[0]))).sum()
+    return Reduced(log_determinant, gram[:first, :first] - explained)
+
+
 def _batching(layout: Layout, columns: int) -> tuple[int, int, float]:
     """The cheapest number of rows in a step, with the steps and seconds that it takes."""
     size = float(sum(_dimension(block) * block.size for block in layout.blocks))
@@ -75,9 +92,9 @@ def _batching(layout: Layout, columns: int) -> tuple[int, int, float]:
     steps = np.ceil(counts / batch[:, None]) @ repeats
     wide = size + columns
     flops = batch**3 + 2 * batch**2 * wide + 2 * batch * size * wide
-    seconds = steps * (6e-6 + 3e-9 * (size + batch) ** 2 + 4e-11 * flops)
+    seconds = steps * (6e-6 + 3e-9 * (size + batch) * (wide + batch) + 4e-11 * flops)
     if size <= _SMALL_STATE:
-        seconds = steps * (2e-9 * size**2 + batch * (6e-8 + 2.8e-10 * size * wide) + 5e-7)
+        seconds = steps * (2e-9 * size * wide + batch * (6e-8 + 2.8e-10 * size * wide) + 5e-7)
     best = np.argmin(seconds)
     return int(batch[best]), int(steps[best]), float(seconds[best])
 
@@ -95,16 +112,22 @@ class Kalman:
     visible: Array  #: the entries of the state that are values, not a walk's bookkeeping
     wanted: Array  #: (steps,) first the steps to report, then -1
 
+    #: For a likelihood, static blocks leave the state. By position: the rows' loadings on them.
+    aside: dict[int, Array]
+
     @classmethod
     def cost(cls, layout: Layout, columns: int) -> Cost:
-        batch, steps, seconds = _batching(layout, columns)
+        rest, aside = _set_aside(layout)
+        width = columns + sum(block.size for block in aside.values())
+        batch, steps, seconds = _batching(rest, width)
         size = sum(_dimension(block) * block.size for block in layout.blocks)
         return Cost(3e-5 + seconds, 10.0 * (steps + 3) * (3 * size**2 + batch**2))
 
     @classmethod
     def plan(cls, layout: Layout, wanted: np.ndarray | None = None) -> Self:
+        layout, aside = _set_aside(layout) if wanted is None else (layout, {})
         blocks, count = layout.blocks, len(layout.times)
-        batch = _batching(layout, 1)[0]
+        batch = _batching(layout, 1 + sum(block.size for block in aside.values()))[0]
         asked = np.empty(0) if wanted is None else wanted
         distinct = np.union1d(layout.times, asked)
         moments = np.searchsorted(distinct, layout.times)
@@ -133,6 +156,10 @@ class Kalman:
             loadings=by_step([block.loadings for block in blocks]),
             walks=[block.walk.state_space(times) for block in blocks if block.walk],
             visible=np.concatenate(visible),
+            aside={
+                k: b.loadings[:, None] * (b.units[:, None] == np.arange(b.size))
+                for k, b in aside.items()
+            },
             wanted=np.append(np.searchsorted(times, asked), np.full(len(times) - len(asked), -1)),
         )
 
@@ -162,9 +189,18 @@ class Kalman:
         return steps, block_diagonal(plain, xp)
 
     def reduce(self, system: System, columns: Array) -> Reduced:
-        steps, plain = jax.tree.map(jnp.asarray, self._steps(system, columns))
-        small = len(plain) + steps.walk_transition.shape[1] <= _SMALL_STATE
-        return _filter(steps, plain, _absorb_in_turn if small else _absorb_together)[0]
+        covariances, rhos = (
+            [x for k, x in enumerate(each) if k not in self.aside] for each in system[:2]
+        )
+        columns = jnp.hstack([columns, *self.aside.values()])
+        steps, plain = self._steps(System(covariances, rhos, system.noise), columns)
+        steps, small = (
+            jax.tree.map(jnp.asarray, steps),
+            len(plain) + steps.walk_transition.shape[1] <= _SMALL_STATE,
+        )
+        reduced = _filter(steps, plain, _absorb_in_turn if small else _absorb_together)[0]
+        static = block_diagonal([system.covariances[k] for k in self.aside], jnp)
+        return _integrate(reduced, static) if self.aside else reduced
 
     def smooth(self, system: System, columns: np.ndarray) -> Smoothed:
         compiled = len(self.lags) > _FEW_STEPS and len(self.visible) < _LARGE_STATE

@@ -24,6 +24,7 @@ class Block:
     units: np.ndarray
     loadings: np.ndarray
     walk: Walk | None = None
+    static: bool = False  #: whether rho is always one
 
 
 @dataclass(frozen=True)

@@ -154,7 +154,12 @@ class Design:
             self.solver = template.solver
             self._prepared = jax.tree.map(_pad, self._prepared, template._prepared)
             blocks = [
-                Block(other.size, np.pad(own.units, spare), np.pad(own.loadings, spare), own.walk)
+                replace(
+                    own,
+                    size=other.size,
+                    units=np.pad(own.units, spare),
+                    loadings=np.pad(own.loadings, spare),
+                )
                 for own, other in pairs
             ]
             self.layout = Layout(np.append(self.layout.times, room.spare_times), blocks)
@@ -194,5 +199,9 @@ class Design:
         walking = factor is not None and group.members.rho(terms) is None
         walk = cast(Walk, self.kernels(factor)) if factor and walking else None
         return Block(
-            group.size, group.locate(self.rows)[0], self.rows.loading(group.covariate), walk
+            group.size,
+            group.locate(self.rows)[0],
+            self.rows.loading(group.covariate),
+            walk,
+            factor is None,
         )

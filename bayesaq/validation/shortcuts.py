@@ -50,7 +50,9 @@ def _resample(log_weights: np.ndarray, fold: Fold, size: int = SIZE) -> np.ndarr
     The rounding differs from fold to fold. Were it the same, slight reweightings would all be lost.
     """
     offset = (1 + fold.test[0]) * (np.sqrt(5) - 1) / 2 % 1
-    return np.searchsorted(np.cumsum(special.softmax(log_weights)), (np.arange(size) + offset) / size)
+    return np.searchsorted(
+        np.cumsum(special.softmax(log_weights)), (np.arange(size) + offset) / size
+    )
 
 
 def _reweighted(mixture: Mixture, log_weights: np.ndarray, fold: Fold) -> Shortcut:
@@ -176,7 +178,9 @@ class Shortcuts:
                 if effective_size(log_weights) < _ENOUGH:
                     return None
                 share, positions = _share(log_weights), positions[_resample(log_weights, fold, 200)]
-                positions = positions[choose_support(positions, size)[0]][_resample(np.zeros(size), fold)]
+                positions = positions[choose_support(positions, size)[0]][
+                    _resample(np.zeros(size), fold)
+                ]
             distinct, repeats = np.unique(positions, axis=0, return_inverse=True)
             support = density.points(distinct).values[repeats]
         rows = self.model.rows.take(fold.test)
