@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from bayesaq.errors import InputError
 from bayesaq.wording import name_rows, quoted
@@ -27,6 +28,13 @@ def column(table: pd.DataFrame, name: str) -> pd.Series:
     if isinstance(table[found], pd.DataFrame):
         raise InputError(f"Several columns are named {name!r}. Rename them.")
     return table[found].rename(name)
+
+
+def in_row_order(values: ArrayLike, index: pd.Index) -> np.ndarray:
+    """A Series that has all of a table's labels goes by label; anything else goes by position."""
+    if isinstance(values, pd.Series) and values.index.is_unique and index.isin(values.index).all():
+        values = values.loc[index]
+    return np.asarray(values)
 
 
 def refuse(values: pd.Series, bad: np.ndarray | pd.Series, problem: str, remedy: str) -> None:

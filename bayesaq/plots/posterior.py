@@ -21,7 +21,7 @@ def time_axis(ax: Axes, times: np.ndarray) -> None:
     if times.dtype.kind == "M":
         ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ax.xaxis.get_major_locator()))
     else:
-        ax.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True))
+        ax.xaxis.set_major_locator(ticker.MaxNLocator(7, integer=True, steps=[1, 2, 5, 10]))
 
 
 def plot_posterior(draws: Mapping[str, np.ndarray]) -> Figure:

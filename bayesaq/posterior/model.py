@@ -17,7 +17,7 @@ from numpyro import infer
 
 from bayesaq.algebra.kernels import ExactMatern, Kernel
 from bayesaq.algebra.spde import MeshMatern
-from bayesaq.data.columns import column
+from bayesaq.data.columns import column, in_row_order
 from bayesaq.data.times import TimeAxis, as_times
 from bayesaq.errors import InputError, MeshWarning, check_between, check_choice, check_count
 from bayesaq.geography.plane import Plane, as_crs, as_xy, diameter
@@ -115,12 +115,7 @@ class Model:
                 raise InputError(
                     f"weights has shape {np.shape(weights)}, for {counted(len(data), 'row')}."
                 )
-            aligned = (
-                isinstance(weights, pd.Series)
-                and data.index.is_unique
-                and weights.index.isin(data.index).all()
-            )
-            data = data.assign(**{_WEIGHT_COLUMN: weights if aligned else np.asarray(weights)})
+            data = data.assign(**{_WEIGHT_COLUMN: in_row_order(weights, data.index)})
             weights = _WEIGHT_COLUMN
         self.formula, self.likelihood, self.weights = formula, likelihood, weights
         self.parsed = parse(formula, data)

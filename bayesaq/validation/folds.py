@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.cluster import vq
 
-from bayesaq.data.columns import column, complete, match_column
+from bayesaq.data.columns import column, complete, in_row_order, match_column
 from bayesaq.data.network import Network
 from bayesaq.errors import InputError, check_between, check_count
 from bayesaq.geography.plane import as_xy
@@ -119,13 +119,7 @@ def _given(labels: Any, data: gpd.GeoDataFrame, observed: np.ndarray) -> list[Fo
             f"folds must be one of {quoted(KINDS, 9)}, a column's name, a scikit-learn splitter, "
             f"or a label for each of the {len(data):,} rows."
         )
-    if (
-        isinstance(labels, pd.Series)
-        and labels.index.is_unique
-        and data.index.isin(labels.index).all()
-    ):
-        labels = labels.loc[data.index]
-    values = np.asarray(labels)
+    values = in_row_order(labels, data.index)
     values = values if len(values) == len(data) else values[observed]
     folds = _groups(complete(pd.Series(values, data.index, name="folds")))
     if len(folds) < 2:

@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import geopandas as gpd
 import numpy as np
 import pandas as pd
 
-from bayesaq.data.columns import column, match_column, numbers
+from bayesaq.data.columns import column, in_row_order, match_column, numbers
 from bayesaq.data.network import Network
 from bayesaq.errors import InputError, check_choice, check_count
 from bayesaq.geography.regions import as_region
@@ -20,6 +21,16 @@ if TYPE_CHECKING:
 PLOTS = ("scatter", "intervals", "calibration", "residuals", "folds")
 _SEASONS = ["DJF", "MAM", "JJA", "SON"]
 _HEADLINE = ["rmse", "mae", "r2", "crps", "coverage", "baseline_rmse"]
+
+
+def _ranges(intervals: pd.IntervalIndex) -> list[str]:
+    """Intervals in words, with as few digits as tell them apart."""
+    edges = np.append(intervals.left[:1], intervals.right).round(8) + 0
+    digits = next(n for n in range(3, 18) if len({f"{x:.{n}g}" for x in edges}) == len(set(edges)))
+    return [
+        f"{float(f'{a:.{digits}g}'):.12g} to {float(f'{b:.{digits}g}'):.12g}"
+        for a, b in pairwise(edges)
+    ]
 
 
 def row_labels(data: gpd.GeoDataFrame, network: Network, by: str) -> pd.Series:
@@ -89,12 +100,9 @@ class Validation:
         if not isinstance(by, str):
             if np.shape(by) != (len(self.data),):
                 raise InputError(f"scores_by takes a column's name, or {len(self.data):,} labels.")
-            aligned = (
-                isinstance(by, pd.Series)
-                and by.index.is_unique
-                and self.data.index.isin(by.index).all()
-            )
-            return (by.loc[self.data.index] if aligned else pd.Series(by)).iloc[self.rows]
+            return pd.Series(
+                in_row_order(by, self.data.index), name=getattr(by, "name", None)
+            ).iloc[self.rows]
         if by in ("fold", "distance"):
             return self.predictions[by]
         return row_labels(self.data, self.network, by).iloc[self.rows]
@@ -118,7 +126,8 @@ class Validation:
             keys[0] = pd.cut(numbers(keys[0]), sorted(set(bins)), include_lowest=True)
         elif bins is not None and keys[0].nunique() > 1:
             check_count("bins", bins, 1)
-            keys[0] = pd.qcut(numbers(keys[0]), bins, duplicates="drop", precision=1)
+            groups = pd.qcut(numbers(keys[0]), bins, duplicates="drop", precision=9)
+            keys[0] = groups.cat.rename_categories(_ranges(groups.cat.categories))
         return self._table.groupby(keys, dropna=False, observed=True)[list(self._table)].apply(
             summarise, self.level
         )
