@@ -87,5 +87,7 @@ def test_network_plots(study, dated):
 def test_too_little_data_is_explained():
     with pytest.raises(aq.InputError, match="at least 5 times"):
         aq.time_trends(DATA[DATA["t"] < 3], "z")
+    with pytest.raises(aq.InputError, match="no time column was found"):
+        aq.variogram(DATA.rename(columns={"t": "when"}), "z")
     with pytest.raises(aq.InputError, match="No two sites"):
         aq.variogram(DATA, "z", max_distance=0.01)

@@ -206,3 +206,21 @@ def test_summary_scores_follow_their_definitions():
         cv.scores_by(["kind", "year"]),
     ):
         assert groups["n"].sum() == len(data)
+
+
+def test_predictions_in_another_order_are_matched_by_their_index():
+    class Sorting(Mean):
+        def subset(self, rows):
+            return Sorting(self.data.iloc[rows])
+
+        def predict(self, places):
+            return super().predict(places).sort_values("mean")
+
+    for data in (DATA, DATA.set_axis(DATA.index // 2)):
+        expected = run("site", data)[0].predictions["mean"]
+        assert_allclose(aq.cross_validate(Sorting(data)).predictions["mean"], expected)
+
+
+def test_other_data_is_not_silently_ignored():
+    with pytest.raises(aq.InputError, match="has its own"):
+        aq.cross_validate(Mean(DATA), data=DATA.head())

@@ -62,7 +62,11 @@ class Network:
 
     @property
     def years(self) -> np.ndarray | None:
-        """Each row's calendar year, if its time tells."""
+        """Each row's calendar year, if the times are dates or look like years."""
         if self.times.dtype.kind == "M":
             return pd.DatetimeIndex(self.times).year.to_numpy()[self.moments]
-        return np.floor(self.times)[self.moments] if str(self.time_name).lower() == "year" else None
+        return (
+            np.floor(self.times)[self.moments]
+            if 1800 < self.times[0] <= self.times[-1] < 2200
+            else None
+        )

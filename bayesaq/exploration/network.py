@@ -51,9 +51,8 @@ def plot_boxes(
     data, values, quantity, network = Readings.of(data, response, time)
     years = network.years
     if years is not None and np.ptp(years) == 0 and network.times.dtype.kind == "M":
-        periods = network.times.astype("datetime64[M]")[network.moments].astype(
-            str
-        )  # Within one year, by month.
+        unit = "M" if np.ptp(network.times) > np.timedelta64(62, "D") else "D"
+        periods = network.times.astype(f"datetime64[{unit}]")[network.moments].astype(str)
     else:
         periods = network.times[network.moments] if years is None else years.astype(int)
     if len(np.unique(periods)) > _MOST_BOXES:

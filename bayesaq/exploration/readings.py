@@ -34,8 +34,13 @@ class Readings(NamedTuple):
             raise InputError("The data has no readings.")
         network = Network.of(data, time)
         if len(network.times) < least_times:
+            hint = " Name the time column with time=." * (network.time_name is None)
             raise InputError(
-                f"This needs at least {least_times} times, and the data has {len(network.times)}. "
-                "Name the time column with time=."
+                f"This needs at least {least_times} times, and the data has {len(network.times)}.{hint}"
+            )
+        if network.time_name is None and np.median(np.bincount(network.sites)) > 2:
+            raise InputError(
+                "Most sites have several readings, but no time column was found. Name it with "
+                "time=, or add a constant one if all are of one time."
             )
         return cls(data, values, quantity, network)

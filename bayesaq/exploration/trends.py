@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import linalg, stats
 
 from bayesaq.data.times import TimeAxis
+from bayesaq.errors import InputError
 from bayesaq.exploration.readings import Readings
 from bayesaq.posterior.model import Model
 
@@ -68,6 +69,8 @@ def time_trends(data: Any, response: str, *, time: str | None = None) -> Trends:
     readings = Readings.of(data, response, time, least_times=5)
     times = pd.Series(readings.network.times, name=readings.network.time_name)
     medians = pd.Series(readings.values).groupby(readings.network.moments).median().to_numpy()
+    if np.ptp(medians) == 0:
+        raise InputError(f"The median of {readings.quantity} never changes, so it has no trend.")
     steps = TimeAxis.of(times).steps(times)
     series, details = pd.DataFrame({"median": medians}, pd.Index(times)), {}
 

@@ -122,9 +122,11 @@ def variogram(
     readings = Readings.of(data, response, time)
     sites = len(readings.network.places)
     check_memory(80.0 * sites**2, f"A variogram of {sites:,} sites", "Take a sample of them.")
-    reach = diameter(readings.network.places) / 2 if max_distance is None else max_distance
-    if sites > 1:
-        check_between("max_distance", reach, 0)
+    if sites < 3:
+        raise InputError(f"A variogram needs at least 3 sites, and the data has {sites}.")
+    extent = diameter(readings.network.places)
+    reach = extent / 2 if max_distance is None else max_distance
+    check_between("max_distance, in km,", reach, 0, 10 * extent)
     labels = (
         np.full(len(readings.data), "all")
         if by is None

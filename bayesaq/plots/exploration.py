@@ -123,7 +123,8 @@ def plot_boxes_and_traces(table: pd.DataFrame, quantity: str) -> Figure:
     if spots is periods:
         time_axis(ax, periods)
     else:
-        ax.set_xticks(spots, periods)
+        stride = len(spots) // 9 + 1
+        ax.set_xticks(spots[::stride], periods[::stride])
     ax.set_ylabel(literal(quantity))
     ax.legend(frameon=False)
     return figure

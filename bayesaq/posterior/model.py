@@ -10,7 +10,6 @@ from typing import Any, Literal, NamedTuple
 import jax
 import numpy as np
 import pandas as pd
-import shapely
 import xarray as xr
 from numpy.typing import ArrayLike
 from numpyro import infer
@@ -20,7 +19,7 @@ from bayesaq.algebra.spde import MeshMatern
 from bayesaq.data.columns import column, in_row_order
 from bayesaq.data.times import TimeAxis, as_times
 from bayesaq.errors import InputError, MeshWarning, check_between, check_choice, check_count
-from bayesaq.geography.plane import Plane, as_crs, as_xy, diameter
+from bayesaq.geography.plane import Plane, as_crs, diameter
 from bayesaq.geography.points import check_network, check_points
 from bayesaq.geography.regions import as_region
 from bayesaq.mesh import sizing
@@ -30,6 +29,7 @@ from bayesaq.posterior.density import Density, replay, starts
 from bayesaq.posterior.design import Design, Room
 from bayesaq.posterior.fit import Fit
 from bayesaq.posterior.groups import Kernels
+from bayesaq.posterior.identification import check_identified
 from bayesaq.posterior.modes import Mode, find_modes
 from bayesaq.posterior.predictive import Predictive, prior_draws
 from bayesaq.posterior.rows import Encoder, Rows
@@ -148,7 +148,9 @@ class Model:
         self.encoder = Encoder(self.parsed, self.data, self.plane, axes, self.weights)
         self.rows = self.encoder(self.data)
         self.values = self.response.forward(self.response.observed(self.data).to_numpy())
-        self._check_identified()
+        check_identified(self)
+        if not self.sizes_mesh:
+            self.check_places(self.rows.inputs[PLACE])
         self._compile(_frozen)
 
     def _compile(self, frozen: Frozen | None) -> None:
@@ -174,40 +176,6 @@ class Model:
             else defaults.coefficient_prior(covariates.names, stated, self.rows.fixed, response)
         )
         self.program = FormulaProgram.of(terms, self.priors, guesses, coefficients, stated)
-
-    def _check_identified(self) -> None:
-        if np.ptp(self.values - self.rows.offset) <= 1e-12 * np.abs(self.values).max():
-            raise InputError(
-                f"{self.response} is the same in every row, so there is nothing to model."
-            )
-        if self.response.column.lower() in map(str.lower, self.covariates):
-            raise InputError(f"The response {self.response.column!r} is among the covariates.")
-        for term in self.parsed.terms:
-            for factor in term.factors:
-                least = {"iid": 1, "rw2": 3}.get(factor.kind, 2)
-                count = len(np.unique(self.rows.inputs[factor.input]))
-                if count < least:
-                    what = (
-                        "sites" if factor.input == PLACE else f"values of {factor.input.column!r}"
-                    )
-                    raise InputError(
-                        f"The term {term.name!r} needs at least {least} different {what}, and the "
-                        f"data has {count}. Drop {factor.kind}() from the formula, or add data."
-                    )
-        if zero := [key for key, each in self.rows.loadings.items() if not each.any()]:
-            raise InputError(f"The covariate {quoted(zero)} is zero in every row. Drop its term.")
-        if self.region is not None:
-            polygons, sites = self.plane.shapes(self.region), self.encoder.sites
-            gap = shapely.distance(
-                shapely.envelope(polygons), shapely.multipoints(as_xy(sites))
-            ).min()
-            if gap > max(diameter(sites), 50):
-                raise InputError(
-                    f"The region is {gap:,.0f} km from the nearest monitor. Check both CRSs, and "
-                    "that longitude and latitude are not swapped."
-                )
-        if not self.sizes_mesh:
-            self.check_places(self.rows.inputs[PLACE])
 
     def __repr__(self) -> str:
         sizes = [counted(len(self.data), "reading"), counted(len(self.encoder.sites), "site")]

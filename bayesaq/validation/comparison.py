@@ -143,7 +143,8 @@ def compare(*models: Any, folds: Any = "site", seed: int = 0, **options: Any) ->
         tables.append(_information(gaussian, seed))
     if not tables:
         raise InputError("These models have no information criteria. Give folds= to compare them.")
-    return pd.concat(tables, axis=1).rename_axis("model")
+    table = pd.concat(tables, axis=1)
+    return table.reindex(list(dict.fromkeys([*table.index, *subjects]))).rename_axis("model")
 
 
 class _Remembered:

@@ -169,7 +169,7 @@ def make_folds(
         raise InputError("These folds set their own number. Leave out n_folds.")
     if named is None:
         if isinstance(kind, str) and match_column(data, kind):
-            kind = column(data, kind).to_numpy()
+            kind = complete(column(data, kind)).to_numpy()
         elif hasattr(kind, "split") and not isinstance(kind, str):
             return _split(kind, network, values)
         return _given(kind, data, observed)

@@ -38,7 +38,11 @@ def row_labels(data: gpd.GeoDataFrame, network: Network, by: str) -> pd.Series:
     if match_column(data, by) is None:
         if by == "site":
             return pd.Series(network.names[network.sites], name=by)
-        if by in ("year", "month", "season") and network.times.dtype.kind == "M":
+        if by in ("year", "month", "season"):
+            if network.times.dtype.kind != "M":
+                raise InputError(
+                    f"Scores by {by} need a column of that name, or times that are dates."
+                )
             dates = pd.DatetimeIndex(network.times)[network.moments]
             seasons = pd.Categorical.from_codes(dates.month % 12 // 3, _SEASONS)
             return pd.Series(seasons if by == "season" else getattr(dates, by), name=by)
@@ -123,7 +127,7 @@ class Validation:
         keys = [self._labels(each).reset_index(drop=True) for each in (by if several else [by])]
         bins = 4 if bins is None and keys[0].name == "distance" else bins
         if np.ndim(bins):
-            keys[0] = pd.cut(numbers(keys[0]), sorted(set(bins)), include_lowest=True)
+            keys[0] = pd.cut(numbers(keys[0]), sorted({-np.inf, *bins, np.inf}))
         elif bins is not None and keys[0].nunique() > 1:
             check_count("bins", bins, 1)
             groups = pd.qcut(numbers(keys[0]), bins, duplicates="drop", precision=9)

@@ -20,7 +20,7 @@ from bayesaq.validation.folds import Fold, make_folds
 from bayesaq.validation.results import Validation
 from bayesaq.validation.scores import score_rows
 from bayesaq.validation.shortcuts import Shortcuts
-from bayesaq.validation.subjects import Forecast, Gaussian, Subject, as_subject
+from bayesaq.validation.subjects import Forecast, Gaussian, Regressor, Subject, as_subject
 from bayesaq.wording import listing
 
 _STEPS = 1000
@@ -154,6 +154,13 @@ def cross_validate(
     check_between("level", level, 0, 1)
     check_choice("scale", scale, ("data", "model"))
     subject = as_subject(model, data, response, covariates)
+    if not isinstance(subject, Regressor) and not (
+        data is None and response is None and covariates is None
+    ):
+        raise InputError(
+            "data, response and covariates are for scikit-learn regressors. This model has its "
+            "own. To score other readings, predict them with target='measurement'."
+        )
     if scale == "model" and subject.response.transform and not isinstance(subject, Gaussian):
         raise InputError('Only a Model can be scored with scale="model".')
     network, splits = plan_folds(subject, folds, n_folds, radius, time, seed)

@@ -10,13 +10,14 @@ import numpy as np
 import pandas as pd
 
 from bayesaq.algebra.mixtures import Mixture
-from bayesaq.data.columns import column, complete
+from bayesaq.data.columns import column, complete, in_row_order
 from bayesaq.errors import InputError
 from bayesaq.geography.points import check_points
 from bayesaq.posterior.fit import Fit
 from bayesaq.posterior.model import Model
 from bayesaq.programs.formula import parse_response
 from bayesaq.programs.response import Response
+from bayesaq.wording import quoted
 
 
 def _call(function: Any, *arguments: Any, **offered: Any) -> Any:
@@ -55,6 +56,7 @@ class Subject:
     def blind(self, rows: np.ndarray) -> gpd.GeoDataFrame:
         """Test rows without their readings, which a model then cannot use by mistake."""
         table = self.data.iloc[rows]
+        table = table if table.index.is_unique else table.reset_index(drop=True)
         return table.drop(
             columns=[n for n in table if str(n).lower() == self.response.column.lower()]
         )
@@ -62,12 +64,21 @@ class Subject:
     def refit(self, train: np.ndarray, test: np.ndarray, seed: int, level: float) -> Forecast:
         """Fit to some rows of `data`, and predict others."""
         fit = _call(self.model.subset(np.flatnonzero(self.observed)[train]).fit, seed=seed)
-        result = _call(fit.predict, self.blind(test), target="measurement", level=level)
+        places = self.blind(test)
+        result = _call(fit.predict, places, target="measurement", level=level)
+        if isinstance(result, pd.Series):
+            result = result.to_frame("mean")
         table = (
             result if isinstance(result, pd.DataFrame) else pd.DataFrame({"mean": np.ravel(result)})
         )
         if "mean" not in table or len(table) != len(test) or not np.isfinite(table["mean"]).all():
             raise InputError("predict must give a finite mean for each row.")
+        if "sd" in table and not (table["sd"] >= 0).all():
+            raise InputError("predict gave an sd that is negative or missing.")
+        if isinstance(result, pd.DataFrame):
+            table = table.iloc[
+                in_row_order(pd.Series(range(len(table)), table.index), places.index)
+            ]
         return Forecast(table=table.reset_index(drop=True))
 
 
@@ -122,7 +133,12 @@ class Regressor(Subject):
                 k for k, x in fresh.get_params().items() if k.endswith("random_state") and x is None
             ]
             fresh.set_params(**dict.fromkeys(unseeded, seed))
-        fresh.fit(self.features.iloc[train], self.response.forward(self.readings[train]))
+        try:
+            fresh.fit(self.features.iloc[train], self.response.forward(self.readings[train]))
+        except ValueError as error:
+            text = [name for name, values in self.features.items() if values.dtype.kind == "O"]
+            hint = f" Encode {quoted(text)} as numbers, as in a Pipeline." * bool(text)
+            raise InputError(f"The regressor cannot be fitted: {error}.{hint}") from error
         means = self.response.back(np.ravel(fresh.predict(self.features.iloc[test])))
         return Forecast(table=pd.DataFrame({"mean": means}))
 
