@@ -23,7 +23,7 @@ test: install
 	$(BIN)/pytest -n 2 --dist worksteal
 
 test-slow: install
-	$(BIN)/pytest -n 2 -m slow
+	$(BIN)/pytest -n 2 --dist worksteal -m slow
 
 lint: install
 	$(BIN)/ruff check

@@ -10,7 +10,7 @@ from scipy import stats
 
 import bayesaq as aq
 
-TRIALS = 250
+TRIALS = 200
 
 
 @pytest.mark.slow

@@ -164,7 +164,7 @@ def test_the_baseline_is_inverse_distance_weighting(folds):
 
 def test_summary_scores_follow_their_definitions():
     data = DATA.assign(t=pd.Timestamp("2019-01-01") + pd.to_timedelta(70 * DATA["t"], unit="D"))
-    cv, _ = run("site", data)
+    cv, _ = run("site", data.drop(columns="season"))
     table = cv.predictions
     observed, mean, line = (
         table["observed"],

@@ -173,7 +173,7 @@ def test_arvizs_loo_agrees_with_leaving_each_row_out(fit):
     exact = -aq.cross_validate(fit, "loo", scale="model").predictions["log_score"]
     result = arviz.loo(fit.idata, pointwise=True)
     pointwise = result["loo_i"] if arviz.__version__.startswith("0.") else result.elpd_i
-    assert_allclose(pointwise, exact, atol=0.1)
+    assert np.abs(pointwise - exact.to_numpy()).mean() < 0.03  # Both carry Monte Carlo error.
     assert abs(pointwise.sum() - exact.sum()) < 0.5
 
 

@@ -36,7 +36,8 @@ class Readings(NamedTuple):
         if len(network.times) < least_times:
             hint = " Name the time column with time=." * (network.time_name is None)
             raise InputError(
-                f"This needs at least {least_times} times, and the data has {len(network.times)}.{hint}"
+                f"This needs at least {least_times} times, and the data has "
+                f"{len(network.times)}.{hint}"
             )
         if network.time_name is None and np.median(np.bincount(network.sites)) > 2:
             raise InputError(
