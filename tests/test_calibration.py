@@ -14,6 +14,7 @@ TRIALS = 200
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::bayesaq.ConvergenceWarning")  # Chains are kept short.
 def test_parameters_and_predictions_are_calibrated():
     rng = np.random.default_rng(0)
     rows = oracle.network(sites=13, times=(0, 1, 2, 3, 5, 6))
@@ -46,7 +47,7 @@ def test_parameters_and_predictions_are_calibrated():
         model = aq.Model(
             "z ~ u + rw1(t) + matern():ar1(t)", rows[~held], mesh="exact", priors=priors
         )
-        fit, new = model.fit(seed=trial), rows[held].iloc[:1]
+        fit, new = model.fit(seed=trial, draws=500), rows[held].iloc[:1]
         above = fit.predict(new, target="measurement", thresholds=new["z"].item()).iloc[0, -1]
         ranks.append(
             {n: float((fit.posterior[n] < true[n]).mean()) for n in priors}

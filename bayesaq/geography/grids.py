@@ -61,11 +61,8 @@ class Grid:
         """An empty dataset on this grid, with its CRS by the CF conventions."""
         crs, centres = self.plane.crs, self.centres / self.plane.unit
         size = self.resolution / self.plane.unit
-        corner = centres[0, 0] - size * (0.5 + 0.5j)
-        # GDAL's attribute gives the size of a cell even where an axis has only one.
-        transform = f"{corner.real} {size} 0 {corner.imag} 0 {size}"
         unit = {1.0: "km", 0.001: "m"}.get(self.plane.unit, f"{1000 * self.plane.unit} m")
-        coordinates: dict[str, Any] = {"crs": ((), 0, crs.to_cf() | {"GeoTransform": transform})}
+        coordinates: dict[str, Any] = {"crs": ((), 0, crs.to_cf() | {"cell_size": size})}
         for axis, values in (("x", centres[0].real), ("y", centres[:, 0].imag)):
             name = f"projection_{axis}_coordinate"
             attributes = {"standard_name": name, "units": unit, "axis": axis.upper()}

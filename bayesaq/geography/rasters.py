@@ -18,7 +18,7 @@ def map_crs(surface: xr.Dataset | xr.DataArray) -> pyproj.CRS:
 
 def cell_size(surface: xr.Dataset | xr.DataArray) -> tuple[float, float]:
     """The width and height of a cell, in the CRS's unit."""
-    stated = float(surface["crs"].attrs["GeoTransform"].split()[1])
+    stated = float(surface["crs"].attrs["cell_size"])  # For an axis with only one.
     width, height = (
         float(np.ptp(axis) / (len(axis) - 1)) if len(axis) > 1 else stated
         for axis in (surface["x"].to_numpy(), surface["y"].to_numpy())
