@@ -282,3 +282,7 @@ def test_codes_for_missing_values_are_refused_wherever_they_stand(code):
 def test_a_covariate_in_another_unit_gets_a_warning():
     with pytest.warns(aq.ExtrapolationWarning, match="'u' ran from"):
         aq.Model("z ~ u", DATA).encode(DATA.assign(u=DATA["u"] + 273))
+
+
+def test_priors_flatten_alike_in_every_process_so_that_compiled_code_is_reused():
+    assert jax.tree.leaves(aq.PCRange(6, 0.05, 100))[:2] == [100, 0.05]

@@ -21,6 +21,11 @@ class _Penalised(Distribution):
 
     reparametrized_params: ClassVar[list[str]] = []
 
+    @classmethod
+    def gather_pytree_data_fields(cls) -> tuple[str, ...]:
+        # NumPyro's order changes from one process to the next, which defeats the compilation cache.
+        return tuple(sorted(super().gather_pytree_data_fields()))
+
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
         return self.icdf(jax.random.uniform(key, sample_shape + self.batch_shape, minval=1e-300))
 
