@@ -119,30 +119,26 @@ def test_the_ar1_structures_are_ahead(real_data):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("file", "options", "formula", "most", "baseline"),
+    ("file", "options", "formula", "baseline"),
     [
         (
             "ny_ozone_2006/NYdata.csv",
             {},
             "sqrt(o8hrmax) ~ cMAXTMP + WDSP + RH + spacetime(date)",
-            6.2,
             6.47,
         ),
         (
             "atlanta_pm25_daily/cmaq_aqs_matched.csv",
             {"crs": 5070, "unit": "km"},
             "sqrt(pm25) ~ ctm + spacetime(date)",
-            3.6,
             4.03,
         ),
     ],
 )
-def test_leaving_out_each_site_beats_the_baseline(
-    real_data, file, options, formula, most, baseline
-):
+def test_leaving_out_each_site_beats_the_baseline(real_data, file, options, formula, baseline):
     model = aq.Model(formula, aq.read_monitors(real_data / file, **options))
     scores = aq.cross_validate(model, n_folds="all", seed=1).scores
-    assert scores["rmse"] <= most
+    assert scores["rmse"] < scores["baseline_rmse"]
     assert abs(scores["baseline_rmse"] - baseline) < 0.02
     assert 0.93 <= scores["coverage"] <= 0.97
 

@@ -81,7 +81,7 @@ def _information(subjects: Mapping[str, Gaussian], seed: int) -> pd.DataFrame:
     table.insert(
         3, "elpd_loo_diff_se", [np.sqrt(len(best)) * (x - best).std() for x in pointwise.values()]
     )
-    return table.sort_values("elpd_loo", ascending=False)
+    return table
 
 
 def _named(models: Sequence[Any]) -> dict[str, Any]:
@@ -96,7 +96,9 @@ def _named(models: Sequence[Any]) -> dict[str, Any]:
 
 
 def compare(*models: Any, folds: Any = "site", seed: int = 0, **options: Any) -> pd.DataFrame:
-    """A row for each model, best first: held-out scores, and information criteria.
+    """A row for each model: held-out scores, and information criteria.
+
+    Rows are in order of ``elpd_loo``, or of held-out CRPS if a model has no criteria.
 
     Parameters
     ----------
@@ -144,6 +146,8 @@ def compare(*models: Any, folds: Any = "site", seed: int = 0, **options: Any) ->
     if not tables:
         raise InputError("These models have no information criteria. Give folds= to compare them.")
     table = pd.concat(tables, axis=1)
+    if len(gaussian) == len(subjects):
+        table = table.sort_values("elpd_loo", ascending=False)
     return table.reindex(list(dict.fromkeys([*table.index, *subjects]))).rename_axis("model")
 
 
