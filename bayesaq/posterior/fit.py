@@ -19,7 +19,7 @@ from bayesaq.geography.points import check_points
 from bayesaq.mesh import sizing
 from bayesaq.posterior import diagnostics, maps
 from bayesaq.posterior.conditional import Part
-from bayesaq.posterior.density import starts
+from bayesaq.posterior.density import positions_of, starts
 from bayesaq.posterior.pointwise import Pointwise
 from bayesaq.posterior.predictive import Predictive
 from bayesaq.posterior.request import Request, statistics
@@ -203,6 +203,11 @@ class Fit:
         return pd.DataFrame(
             {name: self.posterior[name].data.ravel() for name in names}, range(count)
         )
+
+    @cached_property
+    def positions(self) -> np.ndarray:
+        """The same draws, unconstrained as the sampler sees them."""
+        return np.asarray(positions_of(self.model.program, self.hyperparameters.to_numpy()))
 
     @cached_property
     def predictive(self) -> Predictive:

@@ -6,7 +6,6 @@ import numpy as np
 
 from bayesaq import progress
 from bayesaq.algebra.mixtures import Mixture
-from bayesaq.posterior.density import positions_of
 from bayesaq.posterior.support import SIZE
 
 if TYPE_CHECKING:
@@ -44,8 +43,7 @@ class Pointwise(NamedTuple):
         moments, members = self.left_out(), fit.sample_stats["support"].data.ravel()
         means, log_sds = moments.means[members], np.log(moments.sds)[members]
         if fit.hyperparameters.shape[1] and fit.method != "mode":
-            positions = np.asarray(positions_of(fit.model.program, fit.hyperparameters.to_numpy()))
-            support = positions[fit.support]
+            positions, support = fit.positions, fit.positions[fit.support]
             moves = (positions - support[members]) @ np.linalg.pinv(support - support.mean(axis=0))
             means += moves @ moments.means
             log_sds += moves @ np.log(moments.sds)

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special
 
 from bayesaq.algebra.mixtures import Mixture
-from bayesaq.posterior.density import Density, positions_of
+from bayesaq.posterior.density import Density
 from bayesaq.posterior.fit import Fit
 from bayesaq.posterior.inference import stage
 from bayesaq.posterior.proposal import Proposal
@@ -53,7 +53,7 @@ def log_marginal_likelihood(fit: Fit, seed: int) -> float:
     log_densities = fit.sample_stats["lp"].data.ravel()
     if fit.method in ("mode", "exact"):
         return float(log_densities[0]) if fit.method == "exact" else np.nan
-    positions = np.asarray(positions_of(model.program, fit.hyperparameters.to_numpy()))
+    positions = fit.positions
     stride = len(positions) // 4000 + 1
     proposal = Proposal.fit(
         positions[::stride], log_densities[::stride], log_densities[::stride], rng

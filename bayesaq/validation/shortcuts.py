@@ -15,7 +15,7 @@ from scipy import linalg, special
 
 from bayesaq.algebra.dense import Dense
 from bayesaq.algebra.mixtures import Mixture
-from bayesaq.posterior.density import Density, positions_of
+from bayesaq.posterior.density import Density
 from bayesaq.posterior.fit import Fit
 from bayesaq.posterior.independence import importance_sample
 from bayesaq.posterior.modes import find_modes
@@ -142,9 +142,8 @@ class Shortcuts:
     @cached_property
     def _anchors(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """A few positions that stand for the posterior, their log densities, and its covariance."""
-        values = self.fit.hyperparameters.to_numpy()
-        positions = np.asarray(positions_of(self.model.program, values))
-        size = SIZE if self.design.cost.seconds < 2e-4 else max(8, 2 * values.shape[1])
+        positions = self.fit.positions
+        size = SIZE if self.design.cost.seconds < 2e-4 else max(8, 2 * positions.shape[1])
         chosen = choose_support(positions, size)[0]
         log_densities = self.fit.sample_stats["lp"].data.ravel()[chosen]
         return positions[chosen], log_densities, np.atleast_2d(np.cov(positions.T))
