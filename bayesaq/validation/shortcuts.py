@@ -26,8 +26,8 @@ from bayesaq.validation.folds import Fold
 
 #: The least effective share of the support that a fold's weights must keep.
 LEAST_SHARE = 0.33
-#: The same for the fewer points that are moved, and the effective size of a new sample.
-_GOOD_SHARE, _ENOUGH = 0.65, 50
+#: The effective size of a new importance sample.
+_ENOUGH = 50
 _MOVES = 3
 _MOST_DENSE_ROWS = 6000
 
@@ -67,6 +67,9 @@ class Shortcuts:
     def __init__(self, fit: Fit) -> None:
         self.fit, self.model, self.design = fit, fit.model, fit.model.design
         self._fixed = not fit.hyperparameters.shape[1]
+        # The share that moved points must keep. Predictions from little data, whose likelihood is
+        # cheap, depend more on the hyperparameters.
+        self._good_share = 0.85 if self.design.cost.seconds < 1e-3 else 0.65
         self._workers = workers_for(self.design.layout.size, self.design.cost.memory)
 
     def applies(self, fold: Fold) -> bool:
@@ -154,7 +157,7 @@ class Shortcuts:
         slopes, positions = np.linalg.pinv(anchors - anchors.mean(axis=0)), anchors
         log_weights = density(positions) - before
         for _ in range(_MOVES):
-            if not np.isfinite(log_weights).all() or _share(log_weights) > _GOOD_SHARE:
+            if not np.isfinite(log_weights).all() or _share(log_weights) > self._good_share:
                 break
             positions = positions + covariance @ slopes @ log_weights  # Newton's step.
             log_weights = density(positions) - before
@@ -168,7 +171,7 @@ class Shortcuts:
             density = Density(self.model.program, design)
             positions, log_weights = self._shifted(density)
             share = _share(log_weights) if np.isfinite(log_weights).all() else 0
-            if share > _GOOD_SHARE:
+            if share > self._good_share:
                 positions = positions[_resample(log_weights, fold)]
             else:  # The posterior has changed its shape, so it takes a new importance sample.
                 rng, size = np.random.default_rng(self.fit.seed), len(positions)
