@@ -17,11 +17,17 @@ if TYPE_CHECKING:
     from bayesaq.geography.grids import grid
     from bayesaq.geography.rasters import write_geotiff, write_netcdf
     from bayesaq.geography.regions import read_region
+    from bayesaq.loading import load
     from bayesaq.mesh.mesh import Mesh
     from bayesaq.plots.maps import plot_map
     from bayesaq.posterior.fit import Fit
     from bayesaq.posterior.model import Model
-    from bayesaq.posterior.storage import load
+    from bayesaq.preferential.corrected import PreferentialFit
+    from bayesaq.preferential.history import site_history
+    from bayesaq.preferential.joint import preferential_fit
+    from bayesaq.preferential.results import PreferentialTest
+    from bayesaq.preferential.statistic import neighbour_correlation
+    from bayesaq.preferential.testing import preferential_test
     from bayesaq.programs.priors import PCRange, PCRho, PCSd
     from bayesaq.study.run import run_study
     from bayesaq.validation.comparison import compare
@@ -40,18 +46,24 @@ __all__ = [
     "PCRange",
     "PCRho",
     "PCSd",
+    "PreferentialFit",
+    "PreferentialTest",
     "Validation",
     "compare",
     "cross_validate",
     "grid",
     "load",
+    "neighbour_correlation",
     "plot_boxes",
     "plot_map",
     "plot_timeline",
+    "preferential_fit",
+    "preferential_test",
     "read_monitors",
     "read_region",
     "run_study",
     "simulate",
+    "site_history",
     "time_trends",
     "variogram",
     "write_geotiff",
@@ -65,19 +77,25 @@ _HOMES = {
     "PCRange": "programs.priors",
     "PCRho": "programs.priors",
     "PCSd": "programs.priors",
+    "PreferentialFit": "preferential.corrected",
+    "PreferentialTest": "preferential.results",
     "Validation": "validation.results",
     "compare": "validation.comparison",
     "cross_validate": "validation.run",
-    "plot_boxes": "exploration.network",
-    "plot_timeline": "exploration.network",
-    "time_trends": "exploration.trends",
-    "variogram": "exploration.variograms",
     "grid": "geography.grids",
-    "load": "posterior.storage",
+    "load": "loading",
+    "neighbour_correlation": "preferential.statistic",
+    "plot_boxes": "exploration.network",
     "plot_map": "plots.maps",
+    "plot_timeline": "exploration.network",
+    "preferential_fit": "preferential.joint",
+    "preferential_test": "preferential.testing",
     "read_monitors": "data.monitors",
     "read_region": "geography.regions",
     "run_study": "study.run",
+    "site_history": "preferential.history",
+    "time_trends": "exploration.trends",
+    "variogram": "exploration.variograms",
     "write_geotiff": "geography.rasters",
     "write_netcdf": "geography.rasters",
 }

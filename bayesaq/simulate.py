@@ -1,5 +1,6 @@
 """Simulated regions, networks, fields and readings, for demonstrations and for testing methods."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,9 +38,18 @@ def region(
 
 
 def network(
-    region: Any, sites: int = 40, clustering: float = 0.5, seed: int = 0
+    region: Any,
+    sites: int = 40,
+    clustering: float = 0.5,
+    seed: int = 0,
+    *,
+    log_intensity: Callable[[gpd.GeoSeries], ArrayLike] | None = None,
 ) -> gpd.GeoDataFrame:
-    """Sites in a region: the share ``clustering`` around a few towns, and the rest anywhere."""
+    """Sites in a region: the share ``clustering`` around a few towns, and the rest anywhere.
+
+    ``log_intensity`` is a function of points, such as a multiple of a `Field`, by which sites
+    prefer some of those places to others.
+    """
     check_count("sites", sites)
     check_between("clustering", clustering, -1e-9, 1 + 1e-9)
     region, rng = as_region(region), np.random.default_rng(seed)
@@ -59,8 +69,12 @@ def network(
             found = np.append(found, tried[covers(polygons, tried)])
         return found[:count]
 
-    urban = round(clustering * sites)
-    places = np.append(scatter(urban, scatter(urban // 8 + 1)), scatter(sites - urban))
+    urban, offers = round(clustering * sites), 100 if log_intensity else 1
+    towns = scatter(urban // 8 + 1)
+    places = np.append(scatter(offers * urban, towns), scatter(offers * (sites - urban)))
+    if log_intensity:
+        appeal = np.asarray(log_intensity(plane.points(places))) + rng.gumbel(size=len(places))
+        places = places[np.argsort(-appeal)[:sites]]
     names = [f"SIM-{number + 1:03d}" for number in range(sites)]
     return gpd.GeoDataFrame({"site": names}, geometry=plane.points(places)).to_crs(region.crs)
 

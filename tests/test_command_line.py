@@ -133,7 +133,7 @@ def test_imports_point_down_the_layers():
         {"data", "geography", "mesh"},
         {"programs", "simulate"},
         {"posterior"},
-        {"validation", "exploration"},
+        {"validation", "exploration", "preferential", "loading"},
         {"study", "cli", "__main__"},
     ]
     rank = {name: level for level, names in enumerate(layers) for name in names}

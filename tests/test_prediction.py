@@ -70,7 +70,7 @@ def test_a_row_does_not_depend_on_other_rows_their_order_or_the_tiles(any_fit, p
     assert_allclose(both(places.iloc[shuffled], 70), whole[shuffled], rtol=1e-7, atol=1e-12)
     for row in (0, 7, len(places) - 1):
         assert_allclose(both(places.iloc[[row]])[0], whole[row], rtol=1e-7, atol=1e-12)
-    monkeypatch.setattr(predictive, "TILE_ROWS", 13)
+    monkeypatch.setattr(predictive.Predictive, "tile_rows", 13)
     monkeypatch.setattr(surfaces, "_MAX_NUMBERS", 1)
     assert_allclose(both(places), whole, rtol=1e-7, atol=1e-12)
 

@@ -204,9 +204,12 @@ class Kalman:
 
     def smooth(self, system: System, columns: np.ndarray) -> Smoothed:
         compiled = len(self.lags) > _FEW_STEPS and len(self.visible) < _LARGE_STATE
-        smooth = _smooth_compiled if compiled else _smooth
-        reduced, means, covariances = jax.device_get(smooth(self, system, columns))
         wanted = self.wanted[self.wanted >= 0]
+        if compiled:
+            reduced, means, covariances = jax.device_get(_smooth_compiled(self, system, columns))
+        else:
+            reduced, means, covariances = _smooth(self, system, columns, wanted.min())
+            wanted = wanted - wanted.min()
         return Smoothed(reduced, means[wanted], covariances[wanted])
 
 
@@ -260,8 +263,8 @@ def _filter(
     return Reduced(2 * xp.log(pivots).sum(), white.T @ white), filtered
 
 
-def _smooth(solver: Kalman, system: System, columns: Array) -> Smoothed:
-    """De Jong's backward pass, which inverts no covariance of the state: those may be singular."""
+def _smooth(solver: Kalman, system: System, columns: Array, first: int = 0) -> Smoothed:
+    """De Jong's pass back to step ``first``. It inverts no covariance of the state."""
     steps, plain = solver._steps(system, columns)
     reduced, filtered = _filter(steps, plain, _absorb_together)
     xp, (size, width) = namespace(*steps), filtered.mean.shape[1:]
@@ -285,7 +288,8 @@ def _smooth(solver: Kalman, system: System, columns: Array) -> Smoothed:
         return (back(score), back(back(information).T)), smoothed
 
     start = xp.zeros((size, width)), xp.zeros((size, size))
-    return Smoothed(reduced, *scan(retreat, start, (steps, filtered), reverse=True)[1])
+    inputs = jax.tree.map(lambda each: each[first:], (steps, filtered))
+    return Smoothed(reduced, *scan(retreat, start, inputs, reverse=True)[1])
 
 
 _smooth_compiled = jit(_smooth)

@@ -19,6 +19,8 @@ from bayesaq.algebra.keyed import Source, combine, keys_of, normals
 Prepared: TypeAlias = Callable[[Array], Array]
 
 _FREQUENCIES = 256
+#: So many points' features stay in the processor's cache.
+_BLOCK = 128
 _TABLE = np.linspace(np.log(1e-7), np.log(50.0), 2049)
 
 
@@ -84,7 +86,7 @@ def exponential_correlation(distance: Array, range_: Array) -> Array:
 def _bessel_spline() -> np.ndarray:
     x = np.exp(_TABLE)
     slope = -x * x * special.k0(x) * (_TABLE[1] - _TABLE[0])
-    return interpolate.CubicHermiteSpline(np.arange(len(x)), x * special.k1(x), slope).c
+    return interpolate.CubicHermiteSpline(np.arange(len(x)), x * special.k1(x), slope).c.copy()
 
 
 def matern_correlation(distance: Array, range_: Array) -> Array:
@@ -92,12 +94,16 @@ def matern_correlation(distance: Array, range_: Array) -> Array:
 
     JAX has no Bessel function K, so this is a cubic spline in ``log x``, right to 1e-10.
     """
-    xp = namespace(distance, range_)
-    log_x = xp.log(xp.maximum(distance, 1e-300)) + xp.log(np.sqrt(8) / range_)
-    position = xp.clip((log_x - _TABLE[0]) / (_TABLE[1] - _TABLE[0]), 0, len(_TABLE) - 1.001)
+    return _matern_of_log(namespace(distance).log(distance + 1e-300), range_)
+
+
+def _matern_of_log(log_distance: Array, range_: Array) -> Array:
+    xp, step = namespace(log_distance, range_), _TABLE[1] - _TABLE[0]
+    position = log_distance / step + (xp.log(np.sqrt(8) / range_) - _TABLE[0]) / step
+    position = xp.minimum(xp.maximum(position, 0), len(_TABLE) - 1.001)
     piece = position.astype(int)
     offset = position - piece
-    a, b, c, d = (xp.asarray(row)[piece] for row in _bessel_spline())
+    a, b, c, d = (xp.take(row, piece, mode="clip") for row in _bessel_spline())
     return ((a * offset + b) * offset + c) * offset + d
 
 
@@ -114,9 +120,21 @@ class ExactMatern(Kernel):
         return Partial(self.correlation, np.abs(points[:, None] - points))
 
     def between(self, left: np.ndarray, right: np.ndarray) -> Prepared:
-        # In pieces that fit the processor's cache, this is several times faster.
-        pieces = np.array_split(np.abs(left[:, None] - right), len(left) * len(right) // 8192 + 1)
-        return lambda range_: np.vstack([self.correlation(each, range_) for each in pieces])
+        distances = np.abs(left[:, None] - right)
+        correlation: Callable[[Array, Array], Array] = self.correlation
+        if self.nu == 1:
+            distances, correlation = np.log(distances + 1e-300), _matern_of_log
+        stride = 8192 // max(len(right), 1) + 1  # Pieces that fit the cache are much faster.
+
+        def evaluate(range_: float) -> np.ndarray:
+            result = np.empty_like(distances)
+            for start in range(0, len(left), stride):
+                result[start : start + stride] = correlation(
+                    distances[start : start + stride], range_
+                )
+            return result
+
+        return evaluate
 
     def realise(self, parameter: float, points: np.ndarray, source: Source, key: int) -> np.ndarray:
         """Random Fourier features, whose covariance is the kernel's on average over ``key``.
@@ -133,10 +151,15 @@ class ExactMatern(Kernel):
         angle = np.pi * (uniform[0] + index * (np.sqrt(5) - 1) / 2)
         cycles = radius * np.exp(1j * angle) / (2 * np.pi)
 
-        turns = np.outer(points.real, cycles.real) + np.outer(points.imag, cycles.imag)
-        phase = (2 * np.pi * (turns - np.rint(turns))).astype(np.float32)
-        features = np.hstack([np.cos(phase), np.sin(phase)]) * np.tile(np.sqrt(mass), 2)
-        return np.tensordot(features, source(np.arange(self.width)), axes=1)
+        white = source(np.arange(self.width))
+        amplitudes = np.tile(np.sqrt(mass), 2)[:, None] * white.reshape(self.width, -1)
+        values = np.empty((len(points), amplitudes.shape[1]))
+        for some in (slice(start, start + _BLOCK) for start in range(0, len(points), _BLOCK)):
+            turns = np.outer(points[some].real, cycles.real)
+            turns += np.outer(points[some].imag, cycles.imag)
+            phase = (turns - np.rint(turns)).astype(np.float32) * np.float32(2 * np.pi)
+            values[some] = np.hstack([np.cos(phase), np.sin(phase)], dtype=float) @ amplitudes
+        return values.reshape(len(points), *white.shape[1:])
 
 
 def realise_product(

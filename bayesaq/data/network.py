@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayesaq.data.columns import match_column
 from bayesaq.data.times import in_zone, plain_times, time_column
-from bayesaq.geography.plane import Plane, snap
+from bayesaq.geography.plane import SAME_SITE, Plane, snap
 from bayesaq.geography.points import check_network
 
 _SITE_NAMES = ("site", "site_id", "station", "station_id", "station.id")
@@ -28,11 +28,11 @@ class Network:
     time_name: str | None
 
     @classmethod
-    def of(cls, data: gpd.GeoDataFrame, time: str | None = None) -> Self:
-        """A site is a place, or places within 1 km that share a name."""
+    def of(cls, data: gpd.GeoDataFrame, time: str | None = None, within: float = SAME_SITE) -> Self:
+        """A site is places ``within`` so many km, or within 1 km if they share a name."""
         check_network(data.geometry)
         plane = Plane.centred(data.geometry)
-        places = snap(plane.places(data.geometry))
+        places = snap(plane.places(data.geometry), within)
         labels = next(filter(None, (match_column(data, name) for name in _SITE_NAMES)), None)
         if labels is not None:
             codes = pd.factorize(data[labels], use_na_sentinel=False)[0]

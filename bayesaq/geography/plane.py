@@ -16,7 +16,7 @@ from scipy.sparse import csgraph
 from scipy.spatial import KDTree
 
 from bayesaq.errors import InputError
-from bayesaq.geography.points import longitude_latitude
+from bayesaq.geography.points import longitude_latitude, transform
 from bayesaq.wording import name_rows
 
 #: No flat map keeps distances over more than this many km from its centre.
@@ -56,11 +56,11 @@ def neighbour_distances(places: np.ndarray) -> np.ndarray:
     return KDTree(as_xy(places)).query(as_xy(places), 2)[0][:, 1]
 
 
-def snap(places: np.ndarray) -> np.ndarray:
-    """Move places that are within `SAME_SITE` of each other onto one of them."""
+def snap(places: np.ndarray, within: float = SAME_SITE) -> np.ndarray:
+    """Move places that are within so many km of each other onto one of them."""
     distinct, inverse = np.unique(places, return_inverse=True)
     tree = KDTree(as_xy(distinct))
-    near = tree.sparse_distance_matrix(tree, SAME_SITE).tocsr()
+    near = tree.sparse_distance_matrix(tree, within).tocsr()
     site = csgraph.connected_components(near, directed=False)[1]
     return distinct[np.unique(site, return_index=True)[1]][site][inverse]
 
@@ -131,8 +131,7 @@ class Plane:
 
     def project(self, xy: np.ndarray, crs: pyproj.CRS) -> np.ndarray:
         """Coordinates in any CRS, ``(n, 2)``, as km on this plane."""
-        transformer = pyproj.Transformer.from_crs(crs, self.crs, always_xy=True)
-        return np.column_stack(transformer.transform(*xy.T.copy())) * self.unit
+        return transform(xy, crs, self.crs) * self.unit
 
     def places(self, points: gpd.GeoSeries) -> np.ndarray:
         """Points in any CRS, as places."""

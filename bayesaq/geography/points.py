@@ -1,5 +1,6 @@
 """Checks that a table's rows are points on Earth."""
 
+from functools import lru_cache
 from typing import Any
 
 import geopandas as gpd
@@ -11,12 +12,19 @@ from bayesaq.errors import InputError
 from bayesaq.wording import name_rows
 
 
+@lru_cache(64)
+def _transformer(source: pyproj.CRS, target: pyproj.CRS | int) -> pyproj.Transformer:
+    return pyproj.Transformer.from_crs(source, target, always_xy=True)
+
+
+def transform(xy: np.ndarray, source: pyproj.CRS, target: pyproj.CRS | int) -> np.ndarray:
+    """Coordinates, ``(points, 2)``, in another CRS."""
+    return np.column_stack(_transformer(source, target).transform(*xy.T.copy()))
+
+
 def longitude_latitude(points: gpd.GeoSeries) -> np.ndarray:
     """Degrees east and north, ``(points, 2)``."""
-    transformer = pyproj.Transformer.from_crs(points.crs, 4326, always_xy=True)
-    return np.column_stack(
-        transformer.transform(*shapely.get_coordinates(points.to_numpy()).T.copy())
-    )
+    return transform(shapely.get_coordinates(points.to_numpy()), points.crs, 4326)
 
 
 def _refuse(points: gpd.GeoSeries, bad: np.ndarray, problem: str) -> None:

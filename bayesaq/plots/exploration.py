@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib import colors, ticker
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bayesaq.plots.canvas import ACCENT, INK, WARM, literal, panels
@@ -43,12 +44,21 @@ def plot_variograms(bins: pd.DataFrame, lines: Mapping[Any, pd.Series], quantity
     return figure
 
 
+def draw_autocorrelation(ax: Axes, values: pd.Series, length: int) -> None:
+    """Draw values by lag, in the band that holds 95% of them for white noise of this length."""
+    band = 1.96 / np.sqrt(length)
+    ax.axhspan(-band, band, color=ACCENT, alpha=0.15, linewidth=0)
+    ax.axhline(0, color=INK, linewidth=0.5)
+    ax.vlines(values.index, 0, values, color=ACCENT, linewidth=2)
+    ax.set_ylim(-1, 1)
+    ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
+
+
 def plot_time_trends(
     series: pd.DataFrame, acf: pd.DataFrame, pacf: pd.DataFrame, quantity: str
 ) -> Figure:
     """A row for each trend: the series, and the autocorrelations of the residuals."""
     figure, axes = panels(3 * acf.shape[1], 3, (3.9, 2.1))
-    band = 1.96 / np.sqrt(len(series))
     for row, name in enumerate(acf):
         course, *others = axes[3 * row : 3 * row + 3]
         course.scatter(series.index, series["median"], 10 if len(series) < 200 else 2, ACCENT)
@@ -56,12 +66,9 @@ def plot_time_trends(
         course.set(title=name, ylabel=literal(f"median {quantity}"))
         time_axis(course, series.index.to_numpy())
         for ax, table, title in zip(others, (acf, pacf), ("ACF", "PACF"), strict=True):
-            ax.axhspan(-band, band, color=ACCENT, alpha=0.15, linewidth=0)
-            ax.axhline(0, color=INK, linewidth=0.5)
-            ax.vlines(table.index, 0, table[name], color=ACCENT, linewidth=2)
-            ax.set(ylim=(-1, 1), title=f"{title} of the residuals" * (row == 0))
+            draw_autocorrelation(ax, table[name], len(series))
+            ax.set_title(f"{title} of the residuals" * (row == 0))
             ax.set_xlabel("lag (steps)" * (row == acf.shape[1] - 1))
-            ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
     return figure
 
 

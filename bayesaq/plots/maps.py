@@ -130,7 +130,11 @@ def plot_map(
     surface = _at_time(surface, time)
     if statistics is None:
         statistics = [name for name in ("mean", "sd", "exceedance") if name in surface]
-    layers = _layers(surface, [statistics] if isinstance(statistics, str) else statistics)
+    names = [statistics] if isinstance(statistics, str) else statistics
+    return _figure(surface, _layers(surface, names))
+
+
+def _figure(surface: xr.Dataset, layers: list[tuple[str, xr.DataArray, dict[str, Any]]]) -> Figure:
     aspect = float(np.clip(surface.sizes["y"] / surface.sizes["x"], 0.4, 1.5))
     figure, axes = panels(len(layers), 2 if len(layers) == 4 else 3, (4.9, 3.9 * aspect + 0.9))
     for ax, (title, layer, colours) in zip(axes, layers, strict=True):
@@ -143,3 +147,17 @@ def plot_map(
         about.append(short(surface["time"].to_numpy()[()]))
     figure.suptitle(literal(", ".join(about)), fontweight="bold")
     return figure
+
+
+def plot_correction(naive: xr.Dataset, corrected: xr.Dataset) -> Figure:
+    """Two maps' means at their last time, on one scale, and the change from one to the other."""
+    naive, corrected = _at_time(naive, None), _at_time(corrected, None)
+    both = xr.concat([naive["mean"], corrected["mean"]], "estimate")
+    change = (corrected["mean"] - naive["mean"]).assign_attrs(naive["mean"].attrs)
+    colours, reach = {"cmap": "YlOrRd"} | _limits(both), float(abs(change).max())
+    layers = [
+        ("Naive mean", naive["mean"], colours),
+        ("Corrected mean", corrected["mean"], colours),
+        ("Correction", change, {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach}),
+    ]
+    return _figure(naive, layers)

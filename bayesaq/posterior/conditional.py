@@ -102,6 +102,7 @@ class Query:
     """Rows to predict at, sorted by time, with the part of the predictor that is wanted."""
 
     def __init__(self, design: Design, terms: Sequence[Term], rows: Rows, part: Part) -> None:
+        self.rows, self.part = rows, part
         self.times, firsts = np.unique(design.times(rows), return_index=True)
         self.spans = [slice(*ends) for ends in zip(firsts, [*firsts[1:], len(rows)], strict=True)]
         self.fixed = rows.fixed * part.coefficients
@@ -130,12 +131,27 @@ class Query:
             loadings[self._size :] = self.fixed[span].T
             yield span, loadings
 
+    def carry(self, weights: Sequence[np.ndarray], states: np.ndarray) -> np.ndarray:
+        """Columns of the state and coefficients, by time, at the rows: ``(rows, columns)``."""
+        by_time = zip(self.by_time(weights), states, strict=True)
+        return np.concatenate([loadings.T @ each for (_, loadings), each in by_time])
+
+    def weights(self, given: "Conditional") -> list[np.ndarray]:
+        """Each reach's kriging weights."""
+        return [reach.weights(given) for reach in self.reaches]
+
 
 class State(NamedTuple):
     """The joint posterior of the state and the coefficients, at each of some times."""
 
     means: np.ndarray  #: (times, state + coefficients)
     covariances: np.ndarray
+
+
+def with_coefficients(states: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+    """Put the same coefficients under the states at each time: ``(times, both, columns)``."""
+    repeated = np.broadcast_to(coefficients, (len(states), *coefficients.shape))
+    return np.concatenate([states, repeated], axis=1)
 
 
 class Conditional:
@@ -158,21 +174,35 @@ class Conditional:
         smoothed = solver.smooth(self.system, columns)
         return smoothed, regression.integrate(smoothed.reduced, self.gaussian.coefficients)[1]
 
+    def krige(self, solver: Solver, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Take each column as data, less its prior mean.
+
+        Returns
+        -------
+        means : (times, state + coefficients, columns)
+            What it moves the state and the coefficients by.
+        gram : (columns, columns)
+            The columns' products under the inverse of the data's covariance.
+        """
+        regression = self.design.likelihood.regression
+        (reduced, means, _), posterior = self.smooth(solver, columns)
+        own, extra = slice(1, regression.columns.shape[1]), slice(regression.columns.shape[1], None)
+        white = (regression.triangle @ posterior.root).T @ reduced.gram[own, extra]
+        coefficients = posterior.root @ white
+        state = means[:, :, extra] - means[:, :, own] @ (regression.triangle @ coefficients)
+        return with_coefficients(state, coefficients), reduced.gram[extra, extra] - white.T @ white
+
     def state(self, solver: Solver) -> State:
         """The posterior at the times that the solver was planned for."""
         (_, means, covariances), coefficients = self.smooth(solver)
-        regression, (count, size, _) = self.design.likelihood.regression, means.shape
-
-        def stack(states: np.ndarray, own: np.ndarray) -> np.ndarray:
-            return np.concatenate([states, np.broadcast_to(own, (count, *own.shape))], axis=1)
-
+        regression, size = self.design.likelihood.regression, means.shape[1]
         mean = coefficients.mean[:, None]
-        spread = stack(
+        spread = with_coefficients(
             -means[:, :, 1:] @ (regression.triangle @ coefficients.root), coefficients.root
         )
         joint = spread @ spread.mT
         joint[:, :size, :size] += covariances
-        return State(stack(means @ regression.residual(mean), mean)[:, :, 0], joint)
+        return State(with_coefficients(means @ regression.residual(mean), mean)[:, :, 0], joint)
 
     def moments(self, query: Query, state: State) -> tuple[np.ndarray, np.ndarray]:
         """The mean and variance of each row."""

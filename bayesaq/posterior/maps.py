@@ -23,8 +23,8 @@ from bayesaq.resources import check_memory
 from bayesaq.wording import counted, quoted
 
 if TYPE_CHECKING:
-    from bayesaq.posterior.fit import Fit
     from bayesaq.posterior.model import Model
+    from bayesaq.posterior.predictor import Predictor
 
 _OUTLINE_POINTS = 20_000
 
@@ -96,7 +96,7 @@ class _Layer:
         return {name: values.array.take(chosen) for name, values in self.values.items()}
 
 
-def _default_region(model: "Model") -> gpd.GeoSeries:
+def default_region(model: "Model") -> gpd.GeoSeries:
     if model.region is not None:
         return model.region
     sites, plane = model.encoder.sites, model.plane
@@ -164,7 +164,7 @@ class Frame:
         covariates: Any = None,
         crs: Any = None,
     ) -> None:
-        self.region = _default_region(model) if region is None else as_region(region)
+        self.region = default_region(model) if region is None else as_region(region)
         plane = Plane.native(model.data.geometry) if crs is None else Plane(as_crs(crs))
         self.grid, self.times = Grid.over(self.region, resolution, plane), _times(model, time)
         for name, axis in model.encoder.axes.items():
@@ -212,7 +212,7 @@ class Frame:
         return gpd.GeoDataFrame(table, geometry=points)
 
 
-def _statistics(fit: "Fit", request: Request, frame: Frame) -> np.ndarray:
+def _statistics(fit: "Predictor", request: Request, frame: Frame) -> np.ndarray:
     """``(statistics, times, y, x)``, with NaN outside the region."""
     inside, count = frame.grid.inside, len(frame.times)
     check_memory(
@@ -233,7 +233,7 @@ def _statistics(fit: "Fit", request: Request, frame: Frame) -> np.ndarray:
     return values.reshape(-1, count, *inside.shape)
 
 
-def make(fit: "Fit", request: Request, frame: Frame, unit: str | None) -> xr.Dataset:
+def make(fit: "Predictor", request: Request, frame: Frame, unit: str | None) -> xr.Dataset:
     """See `Fit.map`."""
     model, times, values = fit.model, frame.times, _statistics(fit, request, frame)
     surface = frame.grid.dataset()

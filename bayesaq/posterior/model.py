@@ -36,7 +36,7 @@ from bayesaq.posterior.rows import Encoder, Rows
 from bayesaq.programs import defaults
 from bayesaq.programs.formula import parse
 from bayesaq.programs.program import FormulaProgram, check_priors
-from bayesaq.programs.terms import PLACE
+from bayesaq.programs.terms import Gaussian
 from bayesaq.resources import blas_threads, check_memory
 from bayesaq.wording import counted, quoted
 
@@ -150,7 +150,7 @@ class Model:
         self.values = self.response.forward(self.response.observed(self.data).to_numpy())
         check_identified(self)
         if not self.sizes_mesh:
-            self.check_places(self.rows.inputs[PLACE])
+            self.check_places(self.rows.places)
         self._compile(_frozen)
 
     def _compile(self, frozen: Frozen | None) -> None:
@@ -256,6 +256,12 @@ class Model:
             design or self.design, [runs[x] for x in members], self.encoder.usual_weight, stated
         )
 
+    def moved(self, places: np.ndarray, run: Gaussian) -> Predictive:
+        """Predictions for one run of the program, had the rows been at other places."""
+        kernels = Kernels(self.encoder.times, ExactMatern(1.0))
+        design = Design(run.terms, self.rows.moved(places), self.values, kernels)
+        return Predictive(design, [run], self.encoder.usual_weight, False)
+
     @cached_property
     def _pilot(self) -> tuple[Mode, np.ndarray]:
         """The mode under the exact kernel, and the Matérn ranges 1.5 sd to either side of it."""
@@ -319,7 +325,7 @@ class Model:
     def encode(self, places: Any) -> Rows:
         """The rows of a table of points, if the model can predict at them."""
         rows = self.encoder(places)
-        self.check_places(rows.inputs[PLACE])
+        self.check_places(rows.places)
         return rows
 
     def fit(

@@ -9,18 +9,20 @@ import pandas as pd
 
 from bayesaq.algebra.keyed import combine, keys_of
 from bayesaq.algebra.mixtures import Mixture
+from bayesaq.algebra.system import Solver
 from bayesaq.posterior.conditional import Conditional, Part, Query, State
 from bayesaq.posterior.design import Design
 from bayesaq.posterior.rows import Rows
 from bayesaq.posterior.surfaces import Stream, Surfaces
-from bayesaq.programs.terms import PLACE, Gaussian
+from bayesaq.programs.terms import Gaussian
 from bayesaq.resources import blas_threads
 
-#: Rows are taken in tiles of at most this many, with at most this many kriging weights.
-TILE_ROWS = 70_000
+#: A tile has at most this many kriging weights.
 _TILE_WEIGHTS = 6_000_000
 #: What is worked out for all hyperparameters is kept if it takes fewer bytes than this.
 _KEPT_BYTES = 200e6
+#: The mean and variance of some rows, given the hyperparameters.
+Moments = Callable[[Conditional], tuple[np.ndarray, np.ndarray]]
 
 
 class Predictive:
@@ -34,6 +36,9 @@ class Predictive:
         Whether the user stated the noise to be the instruments'.
     """
 
+    #: Rows are taken in tiles of at most this many.
+    tile_rows = 70_000
+
     def __init__(
         self,
         design: Design,
@@ -42,7 +47,7 @@ class Predictive:
         instrument_known: bool,
     ) -> None:
         self.design, self.support, self.terms = design, support, support[0].terms
-        self._usual_weight, self._instrument_known = usual_weight, instrument_known
+        self.usual_weight, self.instrument_known = usual_weight, instrument_known
         #: For each member of the support, which of the distinct runs it is.
         self.members = pd.factorize(np.array([id(each) for each in support]))[0]
         self._distinct = list({id(each): each for each in support}.values())
@@ -70,27 +75,46 @@ class Predictive:
         """The variance of the air's fine-scale variation, and of each row's instrument."""
         total = float(gaussian.noise_sd) ** 2
         replicates = self.design.likelihood.replicates
-        instrument = total if self._instrument_known else replicates.instrument_variance(total)
-        air = (total - instrument) / self._usual_weight * (target is not None)
+        instrument = total if self.instrument_known else replicates.instrument_variance(total)
+        air = (total - instrument) / self.usual_weight * (target is not None)
         return air, np.maximum(total / rows.weights - air, 0) * (target == "measurement")
 
     def tile_size(self, times: int = 1) -> int:
         """How many places a tile holds, when each has this many rows."""
-        return max(min(TILE_ROWS // times, _TILE_WEIGHTS // self.design.layout.size), 1)
+        return max(min(self.tile_rows // times, _TILE_WEIGHTS // self.design.layout.size), 1)
 
     def _tiles(self, rows: Rows) -> Iterator[tuple[np.ndarray, Rows]]:
         """Tiles that keep a place's rows together, since its kriging weights serve all times."""
-        places, times = pd.factorize(rows.inputs[PLACE])[0], self.design.times(rows)
+        places, times = pd.factorize(rows.places)[0], self.design.times(rows)
         order, start = np.argsort(places, kind="stable"), 0
         sorted_places = places[order]
         while start < len(order):
             last = sorted_places[start] + self.tile_size()
-            stop = min(start + TILE_ROWS, int(np.searchsorted(sorted_places, last)))
+            stop = min(start + self.tile_rows, int(np.searchsorted(sorted_places, last)))
             if stop < len(order) and sorted_places[stop] > sorted_places[start]:
                 stop = int(np.searchsorted(sorted_places, sorted_places[stop]))
             which = order[start:stop][np.argsort(times[order[start:stop]], kind="stable")]
             yield which, rows.take(which)
             start = stop
+
+    def _queries(self, rows: Rows, part: Part) -> Iterator[tuple[np.ndarray, Query, Solver]]:
+        """Tile by tile: which rows they are, their query, and a solver for their times."""
+        with blas_threads(self.design.layout.size):
+            for which, tile in self._tiles(rows):
+                query = Query(self.design, self.terms, tile, part)
+                yield which, query, self.design.solver.plan(self.design.layout, query.times)
+
+    def _state(self, given: Conditional, query: Query, solver: Solver) -> State:
+        if not np.array_equal(self._states[0], query.times):
+            self._states = query.times, {}
+        kept = self._states[1]
+        state = kept.get(id(given.gaussian)) or given.state(solver)
+        if state.covariances.nbytes * len(self._distinct) < _KEPT_BYTES:
+            kept[id(given.gaussian)] = state
+        return state
+
+    def _moments(self, query: Query, solver: Solver) -> Moments:
+        return lambda given: given.moments(query, self._state(given, query, solver))
 
     def marginals(
         self, rows: Rows, part: Part, target: str | None, advance: Callable[[int], None]
@@ -101,26 +125,47 @@ class Predictive:
         """
         with blas_threads(self.design.layout.size):
             self._announce  # noqa: B018
-            buffer = np.empty((2, len(self._distinct), min(len(rows), TILE_ROWS)))
-            for which, tile in self._tiles(rows):
-                query = Query(self.design, self.terms, tile, part)
-                if not np.array_equal(self._states[0], query.times):
-                    self._states = query.times, {}
-                solver = self.design.solver.plan(self.design.layout, query.times)
-                kept = self._states[1]
-                means, sds = buffer[:, :, : len(tile)]
-                for index, gaussian in enumerate(self._distinct):
-                    given = self._given(gaussian)
-                    state = kept.get(index) or given.state(solver)
-                    if state.covariances.nbytes * len(self._distinct) < _KEPT_BYTES:
-                        kept[index] = state
-                    means[index], variance = given.moments(query, state)
-                    sds[index] = np.sqrt(
-                        variance + sum(self._noise(gaussian, tile, target)) + 1e-30
-                    )
-                    advance(len(tile) * len(self.support) // len(self._distinct))
-                evenly = np.ptp(np.bincount(self.members)) == 0
-                yield which, Mixture(*(x if evenly else x[self.members] for x in (means, sds)))
+        buffer = np.empty((2, len(self._distinct), min(len(rows), self.tile_rows)))
+        for which, query, solver in self._queries(rows, part):
+            (means, sds), moments = buffer[:, :, : len(which)], self._moments(query, solver)
+            for index, gaussian in enumerate(self._distinct):
+                means[index], variance = moments(self._given(gaussian))
+                noise = sum(self._noise(gaussian, query.rows, target))
+                sds[index] = np.sqrt(variance + noise + 1e-30)
+                advance(len(which) * len(self.support) // len(self._distinct))
+            evenly = np.ptp(np.bincount(self.members)) == 0
+            yield which, Mixture(*(x if evenly else x[self.members] for x in (means, sds)))
+
+    def means(self, rows: Rows, part: Part) -> np.ndarray:
+        """The means alone, which are much quicker than `marginals`."""
+        result, shares = rows.offset * part.offset, np.bincount(self.members) / len(self.members)
+        for which, query, solver in self._queries(rows, part):
+            for gaussian, share in zip(self._distinct, shares, strict=True):
+                given = self._given(gaussian)
+                means = self._state(given, query, solver).means[:, :, None]
+                result[which] += share * query.carry(query.weights(given), means)[:, 0]
+        return result
+
+    def refits(
+        self, rows: Rows, part: Part, count: int, seed: int, advance: Callable[[int], None]
+    ) -> np.ndarray:
+        """What `means` would give a part without coefficients, for data drawn from the prior.
+
+        The members of the support take turns to draw the data and fit it. Returns
+        ``(count, rows)``.
+        """
+        result = np.empty((count, len(rows)))
+        owners = np.resize(self.members, count)
+        width = np.bincount(owners).max()  # Members share a compiled smoother.
+        for which, query, solver in self._queries(rows, part):
+            for owner in np.unique(owners):
+                given, batch = self._given(self._distinct[owner]), np.flatnonzero(owners == owner)
+                data = Surfaces(given, combine(seed, batch), seed).prior_data()
+                states = given.krige(solver, np.pad(data, ((0, 0), (0, width - len(batch)))))[0]
+                values = query.carry(query.weights(given), states[:, :, : len(batch)])
+                result[np.ix_(batch, which)] = values.T
+                advance(len(batch) * len(which))
+        return result
 
     def mixture(self, rows: Rows, target: str | None, advance: Callable[[int], None]) -> Mixture:
         """All the rows' distributions at once, with a component for each member of the support."""

@@ -12,7 +12,7 @@ from bayesaq.posterior.conditional import Part
 from bayesaq.programs.response import Response
 
 if TYPE_CHECKING:
-    from bayesaq.posterior.fit import Fit
+    from bayesaq.posterior.predictor import Predictor
 
 STATISTICS = ("mean", "sd", "median", "lower", "upper")
 #: Rows at a time, so that the work stays in the processor's cache.
@@ -49,7 +49,7 @@ class Request:
     @classmethod
     def of(
         cls,
-        fit: "Fit",
+        fit: "Predictor",
         target: str,
         level: float,
         scale: str | None,

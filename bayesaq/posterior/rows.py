@@ -1,7 +1,7 @@
 """Tables as the arrays that terms read, by rules that are frozen at the training rows."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import geopandas as gpd
@@ -57,6 +57,14 @@ class Rows:
             {key: values[which] for key, values in self.loadings.items()},
             self.weights[which],
         )
+
+    @property
+    def places(self) -> np.ndarray:
+        return self.inputs[PLACE]
+
+    def moved(self, places: np.ndarray) -> Self:
+        """The same rows at other places."""
+        return replace(self, inputs=self.inputs | {PLACE: places})
 
     def loading(self, covariate: str | None) -> np.ndarray:
         """What multiplies a term in each row."""

@@ -1,4 +1,4 @@
-"""Saved fits. A file holds arrays, text and tables, and loading one runs no code from it."""
+"""Saved fits. A file holds arrays, text and tables, and no code."""
 
 import io
 import json
@@ -11,7 +11,6 @@ import xarray as xr
 
 from bayesaq import archive
 from bayesaq.data.times import TimeAxis
-from bayesaq.errors import InputError
 from bayesaq.files import PathLike
 from bayesaq.geography.plane import Plane, as_crs
 from bayesaq.mesh.mesh import Mesh
@@ -20,8 +19,10 @@ from bayesaq.posterior.model import Frozen, Model
 from bayesaq.programs.defaults import CoefficientPrior
 from bayesaq.programs.prior_text import decode_prior, encode_prior
 
+KIND = "fit"
 
-def _pack(table: gpd.GeoDataFrame) -> xr.Dataset:
+
+def pack(table: gpd.GeoDataFrame) -> xr.Dataset:
     """A table as the bytes of a GeoParquet file, which keeps every column's type."""
     table = table.rename(columns=str)
     table = table.loc[:, ~table.columns.duplicated()]
@@ -34,12 +35,13 @@ def _pack(table: gpd.GeoDataFrame) -> xr.Dataset:
     return xr.Dataset({"geoparquet": ("byte", np.frombuffer(buffer.getvalue(), np.uint8))})
 
 
-def _unpack(group: xr.Dataset) -> gpd.GeoDataFrame:
+def unpack(group: xr.Dataset) -> gpd.GeoDataFrame:
+    """The inverse of `pack`."""
     return gpd.read_parquet(io.BytesIO(group["geoparquet"].to_numpy().tobytes()))
 
 
-def save(fit: Fit, path: PathLike) -> None:
-    """See `Fit.save`."""
+def groups_of(fit: Fit) -> dict[str, xr.Dataset]:
+    """A fit with its data and mesh, as the groups of a file."""
     model = fit.model
     description = {
         "formula": model.formula,
@@ -69,16 +71,22 @@ def save(fit: Fit, path: PathLike) -> None:
             attrs={"description": json.dumps(description)},
         ),
         "sample_stats": fit.sample_stats,
-        "data": _pack(model.table),
+        "data": pack(model.table),
     }
     if model.region is not None:
-        groups["region"] = _pack(gpd.GeoDataFrame(geometry=model.region))
+        groups["region"] = pack(gpd.GeoDataFrame(geometry=model.region))
     if model.mesh is not None:
         groups["mesh"] = model.mesh.to_dataset()
-    archive.write(path, "fit", groups)
+    return groups
 
 
-def _restore(groups: dict[str, xr.Dataset]) -> Fit:
+def save(fit: Fit, path: PathLike) -> None:
+    """See `Fit.save`."""
+    archive.write(path, KIND, groups_of(fit))
+
+
+def restore(groups: dict[str, xr.Dataset]) -> Fit:
+    """The inverse of `groups_of`."""
     arrays, statistics = groups["fit"], groups["sample_stats"]
     description = json.loads(arrays.attrs["description"])
     mesh = Mesh.from_dataset(groups["mesh"]) if "mesh" in groups else None
@@ -94,8 +102,8 @@ def _restore(groups: dict[str, xr.Dataset]) -> Fit:
     )
     model = Model(
         description["formula"],
-        _unpack(groups["data"]),
-        region=_unpack(groups["region"]) if "region" in groups else None,
+        unpack(groups["data"]),
+        region=unpack(groups["region"]) if "region" in groups else None,
         mesh=None if description["sizes_mesh"] else mesh or "exact",
         likelihood=description["likelihood"],
         priors={name: priors[name] for name in description["given_priors"]},
@@ -114,16 +122,3 @@ def _restore(groups: dict[str, xr.Dataset]) -> Fit:
         description["seed"],
         description["problems"],
     )
-
-
-def load(path: PathLike) -> Fit:
-    """Read a fit that `Fit.save` wrote."""
-    kind, groups = archive.read(path)
-    if kind != "fit":
-        raise InputError(f"{path} holds a {kind}, not a fit. Read it with Mesh.load.")
-    try:
-        return _restore(groups)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-    except (KeyError, TypeError, ValueError, OSError) as error:
-        raise InputError(f"{path} is damaged: {error!r}") from None

@@ -12,7 +12,7 @@ import numpy as np
 from bayesaq.algebra.kernels import Kernel, realise_product
 from bayesaq.algebra.keyed import combine, normals
 from bayesaq.algebra.system import Solver
-from bayesaq.posterior.conditional import Conditional, Query, Reach
+from bayesaq.posterior.conditional import Conditional, Query, Reach, with_coefficients
 from bayesaq.posterior.groups import Points
 from bayesaq.programs.terms import Factor
 
@@ -60,6 +60,25 @@ class Surfaces:
             start += self.design.layout.blocks[index].size
         return state
 
+    def readings(self, prior: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """What the training rows read of a state at these times, ``(rows, draws)``."""
+        layout = self.design.layout
+        noise = self.white(Stream.READINGS, np.arange(len(layout.times)))
+        readings, start = np.sqrt(self.given.system.noise)[:, None] * noise, 0
+        moments = np.searchsorted(times, layout.times)
+        for block in layout.blocks:
+            readings += block.loadings[:, None] * prior[moments, start + block.units]
+            start += block.size
+        return readings
+
+    def prior_data(self) -> np.ndarray:
+        """Data from the prior, less its mean, ``(rows, draws)``."""
+        regression, root = self.design.likelihood.regression, self.given.gaussian.coefficients.root
+        coefficients = root @ self.white(Stream.COEFFICIENTS, np.arange(root.shape[1]))
+        times = np.unique(self.design.layout.times)
+        fixed = regression.columns[:, 1:] @ (regression.triangle @ coefficients)
+        return fixed + self.readings(self.prior_state(times), times)
+
     def posterior_state(
         self, solver: Solver, times: np.ndarray, width: int, coefficients: np.ndarray | None = None
     ) -> np.ndarray:
@@ -69,14 +88,8 @@ class Surfaces:
         """
         layout, regression = self.design.layout, self.design.likelihood.regression
         every = np.union1d(layout.times, times)
-        prior, moments = self.prior_state(every), np.searchsorted(every, layout.times)
-        noise = self.white(Stream.READINGS, np.arange(len(moments)))
-        readings, start = np.sqrt(self.given.system.noise)[:, None] * noise, 0
-        for block in layout.blocks:
-            readings += block.loadings[:, None] * prior[moments, start + block.units]
-            start += block.size
-
-        count = len(self.keys)
+        prior, count = self.prior_state(every), len(self.keys)
+        readings = self.readings(prior, every)
         smoothed, posterior = self.given.smooth(
             solver, np.pad(readings, ((0, 0), (0, width - count)))
         )
@@ -86,9 +99,7 @@ class Surfaces:
         real, simulated = np.split(smoothed.means, [regression.columns.shape[1]], axis=2)
         state = prior[np.searchsorted(every, times)] - simulated[:, :, :count]
         state += real @ regression.residual(coefficients)
-        return np.concatenate(
-            [state, np.broadcast_to(coefficients, (len(times), *coefficients.shape))], 1
-        )
+        return with_coefficients(state, coefficients)
 
     def _prior_term(
         self, reach: Reach, index: int, points: Points, times: np.ndarray
@@ -142,10 +153,8 @@ class Surfaces:
 
     def at(self, query: Query, state: np.ndarray) -> np.ndarray:
         """The draws at the rows, ``(rows, draws)``, given draws of the state at their times."""
-        values = np.repeat(query.offset[:, None], len(self.keys), axis=1)
-        weights = [reach.weights(self.given) for reach in query.reaches]
-        for (span, loadings), each in zip(query.by_time(weights), state, strict=True):
-            values[span] += loadings.T @ each
+        weights = query.weights(self.given)
+        values = query.offset[:, None] + query.carry(weights, state)
         for reach, each in zip(query.reaches, weights, strict=True):
             if (reach.units < 0).any():
                 self._add_remainder(values, query, reach, each)

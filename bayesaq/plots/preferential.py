@@ -1,0 +1,74 @@
+"""Pictures of a test for preferential sampling."""
+
+import numpy as np
+import pandas as pd
+from matplotlib import pyplot, ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from bayesaq.plots.canvas import ACCENT, INK, WARM, literal, panels
+from bayesaq.plots.exploration import draw_autocorrelation
+from bayesaq.plots.posterior import time_axis
+from bayesaq.wording import counted
+
+_DIRECTION = (
+    "\N{LEFTWARDS ARROW} sites favour high      rho      sites favour low \N{RIGHTWARDS ARROW}"
+)
+
+
+def plot_null(simulated: np.ndarray, observed: pd.Series, title: str) -> Figure:
+    """The null's histogram. ``observed`` has rho and its p-value, and is named for its k."""
+    figure, (ax,) = panels(1, 1, (6.5, 3.6))
+    ax.hist(simulated, list(np.linspace(-1, 1, 41)), color=ACCENT, alpha=0.6, label="null")
+    label = f"real network: {observed['rho']:.2f}, p = {observed['p_value']:.2g}"
+    ax.axvline(observed["rho"], color=WARM, linewidth=2, label=label)
+    about = ", ".join(filter(None, [title, counted(int(str(observed.name)), "neighbour")]))
+    ax.set(xlim=(-1, 1), xlabel=_DIRECTION, ylabel="simulations", title=literal(about))
+    ax.set_ylim(0, 1.25 * ax.get_ylim()[1])
+    ax.legend(frameon=False, loc="upper left" if observed["rho"] > 0 else "upper right")
+    return figure
+
+
+def _draw_envelope(ax: Axes, table: pd.DataFrame) -> None:
+    at, band = table.index.to_numpy(), (table["lower"], table["upper"])
+    label = "95% envelope, simultaneous"
+    if len(at) > 1:
+        ax.fill_between(at, *band, color=ACCENT, alpha=0.2, linewidth=0, label=label)
+    else:
+        ax.vlines(at, *band, color=ACCENT, alpha=0.2, linewidth=40, label=label)
+    ax.plot(at, table["expected"], "_--", color=ACCENT, linewidth=1, label="null's median")
+    size = 4 if len(at) < 60 else 1
+    ax.plot(at, table["rho"], "o-", color=WARM, markersize=size, linewidth=1, label="real network")
+    ax.set(ylim=(-1.03, 1.25), yticks=np.linspace(-1, 1, 5))
+    ax.legend(frameon=False, ncols=3, loc="upper center", fontsize=8, handleheight=0.5)
+
+
+def plot_neighbours(table: pd.DataFrame, title: str) -> Figure:
+    """Rho and its envelope, by the number of neighbours."""
+    figure, (ax,) = panels(1, 1, (6.5, 3.6))
+    _draw_envelope(ax, table)
+    ax.set(xlabel="neighbours", ylabel="rho", title=literal(title))
+    ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
+    return figure
+
+
+def plot_series(
+    table: pd.DataFrame, changes: pd.DataFrame, lags: pd.DataFrame, neighbours: int
+) -> Figure:
+    """Rho over time under the network's size, openings and closures, with its autocorrelations."""
+    figure = pyplot.figure(figsize=(10.5, 5.8), layout="constrained")
+    axes = figure.subplot_mosaic([["sites", "acf"], ["rho", "pacf"]], width_ratios=[2.6, 1])
+    for name, colour in {"sites": INK, "opened": ACCENT, "closed": WARM}.items():
+        axes["sites"].plot(changes[name], color=colour, drawstyle="steps-mid", label=name)
+    axes["sites"].set(ylabel="sites", ylim=(0, 1.25 * changes["sites"].max()))
+    axes["sites"].legend(frameon=False, ncols=3, loc="upper center", fontsize=8)
+    axes["sites"].sharex(axes["rho"])
+    _draw_envelope(axes["rho"], table)
+    axes["rho"].set_ylabel(f"rho, {counted(neighbours, 'neighbour')}")
+    time_axis(axes["rho"], table.index.to_numpy())
+    for name in ("acf", "pacf"):
+        draw_autocorrelation(axes[name], lags[name], table["rho"].count())
+        axes[name].set(ylabel=f"{name.upper()} of rho", xlabel="lag (steps)" * (name == "pacf"))
+    for ax in axes.values():
+        ax.spines[["top", "right"]].set_visible(False)
+    return figure

@@ -1,0 +1,149 @@
+"""A network's history as choices: where sites were opened, and which were kept."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from bayesaq.algebra.arrays import Array
+from bayesaq.geography.plane import as_xy
+from bayesaq.posterior.field import Averages
+from bayesaq.preferential.ground import Ground
+from bayesaq.preferential.history import History
+from bayesaq.preferential.sites import Sites
+from bayesaq.programs.terms import Term
+
+#: Cells are this many to a range, within limits on their number in one epoch and in all.
+_CELLS_A_RANGE = 5
+_LEAST_CELLS, _MOST_CELLS, _ALL_CELLS = 300, 900, 1300
+_MOST_EPOCHS = 3
+#: An epoch is short enough if its ends correlate so well.
+_PERSISTENCE = 0.8
+#: How many times stand for an epoch, if each is a period, and if periods have many.
+_FEW_TIMES, _MANY_TIMES = 4, 24
+_WAVES = 24
+
+
+class Cells(NamedTuple):
+    """The ground, gathered into cells within which the field counts as level."""
+
+    log_areas: Array  #: (cells,) from the number of the ground's places in each
+    covariates: Array  #: (cells, places, covariates)
+    present: Array  #: (cells, places) whether there is such a place
+    waves: Array  #: (2, cells, waves) cosines along x and along y
+    frequencies: Array  #: (waves, waves) squared, per km
+    width: Array  #: of the region, in km
+
+
+class Spells(NamedTuple):
+    """A spell is one site's time in one epoch."""
+
+    epochs: Array  #: (spells, epochs) which is each one's
+    kept: Array  #: how many times the site went on to the next period
+    closed: Array  #: whether it then closed
+
+
+class Choices(NamedTuple):
+    """The data of the siting model, which reads the field in each epoch's cells, then in spells."""
+
+    cells: Cells
+    openings: Array  #: (epochs, cells) how many sites
+    covariates: Array  #: summed over the real sites
+    spells: Spells
+
+
+def _over_time(periods: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """From weights on the periods to weights on a few times, which stand at their quantiles."""
+    count = _FEW_TIMES if len(periods) == len(shares) else _MANY_TIMES
+    totals = shares[periods].cumsum()
+    chosen = np.searchsorted(totals, (np.arange(count) + 0.5) / count * totals[-1])
+    return np.bincount(chosen, minlength=len(periods)) / count
+
+
+def _averages(sites: Sites, places: np.ndarray, weights: np.ndarray) -> Averages:
+    design, used = sites.model.design, np.flatnonzero(weights.any(axis=0))
+    return Averages(
+        design, sites.field, places, design.cells[sites.examples[used]], weights[:, used]
+    )
+
+
+def _epochs(sites: Sites, terms: Sequence[Term]) -> np.ndarray:
+    """Each period's epoch: a stretch of periods in which the field changes little."""
+    periods = sites.history.periods
+    every = np.arange(periods[-1] + 1)
+    ends = np.array([_over_time(periods, every == end) for end in every[[0, -1]]])
+    covariance = _averages(sites, np.zeros(2, complex), ends).prior(terms)
+    correlation = covariance[0, 1] / np.sqrt(covariance.diagonal().prod())
+    wanted = np.ceil(np.log(max(correlation, 0.01)) / np.log(_PERSISTENCE))
+    return every * int(np.clip(wanted, 1, min(_MOST_EPOCHS, len(every)))) // len(every)
+
+
+def _gather(ground: Ground, range_: float, epochs: int) -> np.ndarray:
+    """Gather the ground's places into square cells, and say which each is in."""
+    offsets = as_xy(ground.places) - as_xy(ground.places).min(axis=0)
+    most = min(_MOST_CELLS, _ALL_CELLS // epochs)
+
+    def gathered(side: float) -> np.ndarray:
+        return pd.factorize(np.floor(offsets / side + 1e-6) @ [1, 1j])[0]
+
+    side = offsets.max() / 4
+    while True:
+        finer = gathered(side / 1.15)
+        enough = side < range_ / _CELLS_A_RANGE and finer.max() >= _LEAST_CELLS
+        if enough or finer.max() >= most or side < offsets.max() / 1000:
+            return gathered(side)
+        side /= 1.15
+
+
+def _cells(ground: Ground, owners: np.ndarray, centres: np.ndarray, waves: int) -> Cells:
+    sizes, values = np.bincount(owners), ground.covariates.to_numpy()
+    slots = pd.Series(owners).groupby(owners).cumcount().to_numpy() * bool(values.size)
+    table = np.zeros((len(centres), slots.max() + 1, values.shape[1]))
+    table[owners, slots] = values
+
+    # The waves are the first eigenfunctions of the Laplacian, on a box around the cells.
+    xy = as_xy(centres).T
+    width = np.ptp(xy, axis=1).max()
+    rates = np.pi * np.arange(waves) / (np.ptp(xy, axis=1)[:, None] + width / 5)
+    along = xy - xy.min(axis=1, keepdims=True) + width / 10
+    cosines = np.cos(along[:, :, None] * rates[:, None]) * np.sqrt(1 + (rates[:, None] > 0))
+    present = np.arange(table.shape[1]) < sizes[:, None]
+    return Cells(
+        np.log(sizes), table, present, cosines.astype(np.float32), np.add.outer(*rates**2), width
+    )
+
+
+def _spells(history: History, epochs: np.ndarray) -> tuple[Spells, np.ndarray, list[np.ndarray]]:
+    """With each one's site and its weights on the times. There are none if no site closed."""
+    every, belongs = np.arange(len(epochs)), np.eye(epochs[-1] + 1)[epochs]
+    first, last = history.first[:, None], history.last[:, None]
+    going_on, closing = (first <= every) & (every < last), (every == last) & (last < last.max())
+    kept, closed = going_on @ belongs, closing @ belongs
+    site, epoch = np.nonzero((kept + closed) * closing.any())
+    at_risk = (going_on | closing)[site] & (epochs == epoch[:, None])
+    spells = Spells(np.eye(epochs[-1] + 1)[epoch], kept[site, epoch], closed[site, epoch])
+    return spells, site, [_over_time(history.periods, each) for each in at_risk]
+
+
+def arrange(
+    sites: Sites, ground: Ground, terms: Sequence[Term], clustering: bool
+) -> tuple[Choices, Averages]:
+    """The choices, and the averages of the field that they follow. ``terms`` are typical ones."""
+    history, epochs = sites.history, _epochs(sites, terms)
+    busy, opening = np.unique(epochs[history.first], return_inverse=True)
+    range_ = min(terms[index].factors[0].parameter for index in sites.field.terms)
+    owners = _gather(ground, range_, len(busy))
+    centres = pd.Series(ground.places).groupby(owners).mean().to_numpy()
+    openings = np.zeros((len(busy), len(centres)))
+    np.add.at(openings, (opening, owners[ground.homes]), 1)
+
+    opened = np.bincount(history.first, minlength=len(epochs))
+    by_epoch = [_over_time(history.periods, opened * (epochs == each)) for each in busy]
+    spells, spell_sites, by_spell = _spells(history, epochs)
+    places = np.append(np.tile(centres, len(busy)), sites.places[spell_sites])
+    weights = np.vstack([np.repeat(by_epoch, len(centres), axis=0), *by_spell])
+
+    cells = _cells(ground, owners, centres, _WAVES * clustering)
+    chosen = ground.covariates.to_numpy()[ground.homes].sum(axis=0)
+    return Choices(cells, openings, chosen, spells), _averages(sites, places, weights)

@@ -1,0 +1,189 @@
+"""The joint model's posterior: the preference, and the maps and means that allow for it."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesaq.data.times import plain_times
+from bayesaq.errors import check_between, check_choice
+from bayesaq.files import PathLike
+from bayesaq.geography.layers import people_in
+from bayesaq.geography.regions import as_region, covers
+from bayesaq.posterior.field import Averages
+from bayesaq.posterior.fit import Fit
+from bayesaq.posterior.informed import InformedPredictive
+from bayesaq.posterior.maps import Frame
+from bayesaq.posterior.predictor import Predictor
+from bayesaq.posterior.sampled import Sampled
+from bayesaq.preferential.ground import cell_side
+from bayesaq.preferential.sites import Sites
+from bayesaq.wording import counted, rounded
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_CELLS, _DRAWS = 1500, 1024
+
+
+class Correction(NamedTuple):
+    """What the siting adds to a fit. See `InformedPredictive`."""
+
+    support: np.ndarray  #: values of the hyperparameters
+    averages: Averages
+    white: np.ndarray
+
+
+class PreferentialFit(Sampled, Predictor):
+    """From `preferential_fit`. Its `predict`, `draws` and `map` are a `Fit`'s, but corrected.
+
+    Attributes
+    ----------
+    naive
+        The `Fit` that ignores the siting.
+    posterior
+        Draws of the siting's parameters, by chain and draw.
+    """
+
+    method = "nuts"
+
+    def __init__(
+        self,
+        naive: Fit,
+        region: gpd.GeoSeries,
+        posterior: xr.Dataset,
+        sample_stats: xr.Dataset,
+        correction: Correction,
+        seed: int,
+        sampler_problems: Sequence[str],
+    ) -> None:
+        self.naive, self.model, self.region = naive, naive.model, region
+        self.posterior, self.sample_stats, self.correction = posterior, sample_stats, correction
+        self.seed, self.sampler_problems = seed, list(sampler_problems)
+
+    @cached_property
+    def predictive(self) -> InformedPredictive:
+        support, averages, white = self.correction
+        return InformedPredictive(self.model.predictive(support), averages, white)
+
+    @property
+    def statement(self) -> str:
+        """The preference in plain words."""
+        factors = np.exp(self.posterior["preference"] * self.sample_stats["field_sd"])
+        lower, median, upper = map(rounded, np.quantile(factors, [0.025, 0.5, 0.975]))
+        high = float((factors > 1).mean())
+        side, chance = ("high", high) if high > 0.5 else ("low", 1 - high)
+        words = (
+            f"Where the field is one sd higher, a site is {median} times as likely to open (95% "
+            f"interval {lower} to {upper}). The probability of a preference for {side} "
+            f"concentrations is {'over 0.99' if chance > 0.99 else f'{chance:.2f}'}."
+        )
+        if outside := len(Sites(self.model, self.region).outside):
+            words += f" The places of {counted(outside, 'site')} outside the region were not used."
+        return words
+
+    def __repr__(self) -> str:
+        state = "" if self.converged else ", NOT CONVERGED"
+        title = f"<PreferentialFit of {self.model.formula}{state}>"
+        return f"{title}\n{self.statement}\n{self._table(0.95)}"
+
+    def _when(self, time: Any) -> Any:
+        """As `map` takes it, with the test's default."""
+        if time is not None or not len(self.model.times.columns):
+            return None if isinstance(time, str) and time == "all" else time
+        return self.model.times.iloc[[Sites(self.model, self.region).latest]]
+
+    def means(
+        self,
+        time: Any = None,
+        *,
+        population: Any = None,
+        region: Any = None,
+        resolution: float | None = None,
+        covariates: Any = None,
+        level: float = 0.95,
+        scale: str = "data",
+    ) -> pd.DataFrame:
+        """The region's mean concentration: by the monitors' average, naive, and corrected.
+
+        Parameters
+        ----------
+        time
+            One time, a list, or "all". By default the latest.
+        population
+            Points or polygons with a column ``population``, for means weighted by it as well.
+
+        The other arguments are those of `map`.
+        """
+        check_between("level", level, 0, 1)
+        check_choice("scale", scale, ("data", "model"))
+        model, region = self.model, self.region if region is None else as_region(region)
+        side = cell_side(model.plane, region, _CELLS) if resolution is None else resolution
+        frame = Frame(model, region, side, self._when(time), covariates)
+        cells = frame.grid.cells().geometry
+        weights = {"area": np.ones(len(cells))}
+        if population is not None:
+            weights["population"] = people_in(population, frame.grid)
+
+        table, averages = frame.table(cells), {}
+        stride = len(cells) * (12_000 // len(cells) + 1)
+        shares = np.array([each / each.sum() for each in weights.values()]).T
+        sources: dict[str, Predictor] = {"naive": self.naive, "corrected": self}
+        for name, source in sources.items():
+            parts = [
+                source.draws(
+                    table.iloc[start : start + stride], _DRAWS, scale=scale, seed=self.seed
+                ).data.reshape(_DRAWS, -1, len(cells))
+                @ shares
+                for start in range(0, len(table), stride)
+            ]
+            averages[name] = np.concatenate(parts, axis=1)
+
+        rows = {}
+        for moment, plain in enumerate(self._monitors(region, frame.times, scale)):
+            rows[moment, "area", "monitors"] = [plain, np.nan, np.nan, np.nan]
+            for index, weighting in enumerate(weights):
+                for name, each in averages.items():
+                    draws = each[:, moment, index]
+                    limits = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2])
+                    rows[moment, weighting, name] = [draws.mean(), draws.std(), *limits]
+        result = pd.DataFrame(rows, ["mean", "sd", "lower", "upper"]).T
+        result.index.names = [next(iter(frame.times), None), "weights", "estimate"]
+        if frame.times.empty or not (pd.api.types.is_list_like(time) or time == "all"):
+            return result.loc[0]
+        return result.rename(dict(enumerate(plain_times(frame.times.iloc[:, 0]))), level=0)
+
+    def _monitors(self, region: gpd.GeoSeries, times: pd.DataFrame, scale: str) -> np.ndarray:
+        """At each time, the mean over the region's sites of their readings."""
+        model = self.model
+        values = (
+            model.values if scale == "model" else model.response.observed(model.data).to_numpy()
+        )
+        steps, wanted = np.zeros(len(values)), np.zeros(len(times))
+        for name in times.columns[:1]:
+            steps, wanted = (model.encoder.axes[name].steps(x[name]) for x in (model.data, times))
+        inside = covers(model.plane.shapes(region), model.rows.places)
+        keys = [steps[inside], pd.factorize(model.rows.places[inside])[0]]
+        by_site = pd.Series(values[inside]).groupby(keys).mean()
+        return by_site.groupby(level=0).mean().reindex(wanted).to_numpy()
+
+    def plot_maps(self, time: Any = None, **options: Any) -> "Figure":
+        """Draw the naive mean beside the corrected one, and their difference.
+
+        ``time`` is by default the latest. ``options`` are those of `map`.
+        """
+        from bayesaq.plots.maps import plot_correction
+
+        options = {"region": self.region, "time": self._when(time)} | options
+        options.setdefault("resolution", cell_side(self.model.plane, self.region, 4 * _CELLS))
+        return plot_correction(self.naive.map(**options), self.map(**options))
+
+    def save(self, path: PathLike) -> None:
+        """Write both fits to one netCDF file that `load` reads."""
+        from bayesaq.preferential.storage import save
+
+        save(self, path)

@@ -1,0 +1,67 @@
+"""Watson's statistic, and Monte Carlo p-values for many of them at once."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import stats
+from scipy.spatial import KDTree
+
+from bayesaq.errors import InputError, check_count
+from bayesaq.geography.plane import as_places
+
+#: About this many sites, of several networks, share a tree.
+_TREE_SIZE = 20_000
+
+
+def mean_distances(networks: np.ndarray, neighbours: Sequence[int]) -> np.ndarray:
+    """Each site's mean distance to its k nearest, ``(k, networks, sites)``."""
+    results, most = [], max(neighbours)
+    for some in np.array_split(networks, min(networks.size // _TREE_SIZE + 1, len(networks))):
+        # Each network has its own storey, too far from the next to hold a neighbour.
+        storeys = np.broadcast_to(
+            4 * np.abs(some).max() * np.arange(len(some))[:, None], some.shape
+        )
+        points = np.stack([some.real, some.imag, storeys], axis=-1).reshape(-1, 3)
+        tree = KDTree(points, balanced_tree=False)
+        results.append(tree.query(points, range(2, most + 2))[0].reshape(*some.shape, most))
+    totals = np.concatenate(results).cumsum(axis=2)
+    return np.array([totals[:, :, k - 1] / k for k in neighbours])
+
+
+def unit_ranks(values: np.ndarray) -> np.ndarray:
+    """Ranks along the last axis, such that the product of two sets is Spearman's correlation."""
+    ranks = stats.rankdata(values, axis=-1) - (values.shape[-1] + 1) / 2
+    return ranks / np.maximum(np.linalg.norm(ranks, axis=-1, keepdims=True), 1e-9)
+
+
+def correlations(distances: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Spearman's correlation along the last axis. The others broadcast."""
+    return (unit_ranks(distances) * unit_ranks(values)).sum(axis=-1)
+
+
+def neighbour_correlation(xy: ArrayLike, values: ArrayLike, neighbours: int = 3) -> float:
+    """Spearman's correlation between sites' values and their mean distance to their neighbours.
+
+    ``xy`` holds projected coordinates, ``(sites, 2)``.
+    """
+    xy, values = np.asarray(xy, float), np.asarray(values, float)
+    check_count("neighbours", neighbours)
+    if xy.shape != (values.size, 2) or not np.isfinite(xy.T + values).all():
+        raise InputError("xy needs a row of two coordinates for each value, with none missing.")
+    if len(values) <= neighbours:
+        raise InputError(f"{len(values)} sites do not have {neighbours} neighbours each.")
+    return correlations(mean_distances(as_places(xy)[None], [neighbours]), values).item()
+
+
+def extremeness(curves: np.ndarray, tail: str = "both") -> np.ndarray:
+    """For each row, the share of rows that are at least as extreme: its p-value among the others.
+
+    Rows are ordered by their most extreme rank in any column, then by their next, and so on: the
+    extreme rank length of Myllymäki et al. (2017). With one column, "both" doubles a tail.
+    """
+    signs = {"lower": [1], "upper": [-1], "both": [1, -1]}[tail]
+    rounded = curves.round(12)
+    ranks = np.min([stats.rankdata(sign * rounded, "max", axis=0) for sign in signs], axis=0)
+    _, order, counts = np.unique(np.sort(ranks), axis=0, return_inverse=True, return_counts=True)
+    return counts.cumsum()[order] / len(curves)
