@@ -27,9 +27,7 @@ def run(study: Annotated[Path, typer.Argument(help="A study file, in TOML.")], o
     """Run a study: write its fit, tables, maps and report."""
     result = aq.run_study(study, out)
     print(f"Report: {result.report.resolve()}")
-    if not result.fit.converged or (
-        result.validation and result.validation.folds["problems"].any()
-    ):
+    if result.problems:
         raise typer.Exit(NOT_CONVERGED)
 
 

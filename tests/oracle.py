@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 from scipy.spatial.distance import cdist
-from scipy.stats import multivariate_normal
+from scipy.stats import multivariate_normal, spearmanr
 
 CRS = "EPSG:32632"
 ORIGIN = np.array([480.0, 5000.0])
@@ -116,6 +116,11 @@ def survey_posterior(model, kernel, mean, coefficient_covariance):
         centre = (weights * values).sum()
         moments[name] = centre, np.sqrt((weights * (values - centre) ** 2).sum())
     return moments
+
+
+def watson(xy, values, neighbours):
+    nearest = np.sort(cdist(xy, xy), axis=1)[:, 1 : neighbours + 1]
+    return spearmanr(nearest.mean(axis=1), values).statistic
 
 
 def check_moments(fit, exact):

@@ -47,6 +47,7 @@ def test_the_demo_writes_and_runs_a_study(command, tmp_path):
     assert re.findall("<h2>(.*)</h2>", page) == [
         "Maps",
         "Validation",
+        "Preferential sampling",
         "Data",
         "Posterior",
         "Diagnostics",

@@ -98,6 +98,57 @@ def test_the_basins_held_out_intervals_cover(basin, folds):
     assert 0.93 <= aq.cross_validate(basin, folds, seed=1).scores["coverage"] <= 0.97
 
 
+@pytest.mark.parametrize(
+    ("case", "published"),
+    [
+        ("basin_2019", {1: -0.597590, 2: -0.772932, 3: -0.845113}),
+        ("galicia_1997", {1: 0.425072, 2: 0.408602, 3: 0.405914}),
+        ("galicia_2000", {3: 0.147}),
+    ],
+)
+def test_the_statistic_equals_pstestrs(reference, case, published):
+    sites = pd.read_csv(reference / f"pstestr/{case}_sites.csv")
+    xy = sites[["x", "y"]].to_numpy()
+    for k, value in published.items():
+        rho = aq.neighbour_correlation(xy, sites["latent"], k)
+        assert round(rho, len(str(abs(value))) - 2) == value
+        assert abs(rho - oracle.watson(xy, sites["latent"], k)) < 1e-9
+
+
+def test_the_basins_sites_favour_high_pm10(basin):
+    for null in ("uniform", "observed"):
+        test = aq.preferential_test(basin, time=2019, null=null, seed=1)
+        assert abs(test.rho + 0.82) < 0.05
+        assert test.p_value < 0.02
+
+
+def galicia(real_data, year):
+    data = aq.read_monitors(real_data / "galicia_lead/galicia.csv", crs=32629)
+    region = real_data / "galicia_lead/galicia_boundary.geojson"
+    return aq.Model(
+        "log(lead) ~ matern()", data[data["survey"] == year], region=region, mesh="exact"
+    )
+
+
+def test_galicias_survey_leans_toward_low_lead_and_its_lattice_does_not(real_data):
+    survey, lattice = (
+        aq.preferential_test(galicia(real_data, year).fit(method="mode"), null="uniform")
+        for year in (1997, 2000)
+    )
+    assert abs(survey.rho - 0.4) < 0.06
+    assert survey.p_low < 0.1
+    assert lattice.p_value > 0.2
+    assert (survey.outside, lattice.outside) == (1, 18)
+
+
+@pytest.mark.slow
+def test_the_joint_model_raises_galicias_mean(real_data):
+    joint = aq.preferential_fit(galicia(real_data, 1997), seed=1)
+    assert joint.summary()["mean"]["preference"] < 0
+    means = joint.means()["mean"]["area"]
+    assert means["corrected"] > means["naive"] > means["monitors"]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("folds", ["row", "site"])
 def test_shortcuts_agree_with_refits_on_the_basin(basin, folds):
@@ -147,8 +198,9 @@ def test_leaving_out_each_site_beats_the_baseline(real_data, file, options, form
 @pytest.mark.filterwarnings("ignore::bayesaq.ExtrapolationWarning")
 @pytest.mark.parametrize("name", ["basin", "piemonte"])
 def test_the_published_studies_run(real_data, tmp_path, name):
-    fit, surface, report, _ = aq.run_study(MODELS / name / "study.toml", tmp_path)
-    assert fit.converged
+    fit, surface, report, _, problems = aq.run_study(MODELS / name / "study.toml", tmp_path)
+    assert not problems
+    assert "not computed" not in report.read_text(encoding="utf-8")
     assert not fit.mesh_problems
     assert np.nanmin(surface["sd"]) > 0
     assert "The fit converged" in report.read_text(encoding="utf-8")

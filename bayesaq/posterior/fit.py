@@ -114,7 +114,8 @@ class Fit(Sampled, Predictor):
     @cached_property
     def positions(self) -> np.ndarray:
         """The same draws, unconstrained as the sampler sees them."""
-        return np.asarray(positions_of(self.model.program, self.hyperparameters.to_numpy()))
+        values = self.hyperparameters.to_numpy()
+        return np.asarray(positions_of(self.model.program, values)) if values.size else values
 
     @cached_property
     def predictive(self) -> Predictive:

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 _OUTLINE_POINTS = 20_000
 
 
-def _times(model: "Model", time: Any) -> pd.DataFrame:
+def map_times(model: "Model", time: Any) -> pd.DataFrame:
     """A row for each time to map. The first column is the model's finest time column."""
     names = list(model.times.columns)
     if time is None:
@@ -166,7 +166,7 @@ class Frame:
     ) -> None:
         self.region = default_region(model) if region is None else as_region(region)
         plane = Plane.native(model.data.geometry) if crs is None else Plane(as_crs(crs))
-        self.grid, self.times = Grid.over(self.region, resolution, plane), _times(model, time)
+        self.grid, self.times = Grid.over(self.region, resolution, plane), map_times(model, time)
         for name, axis in model.encoder.axes.items():
             axis.steps(self.times[name])
 

@@ -17,7 +17,7 @@ from bayesaq.geography.regions import as_region, covers
 from bayesaq.posterior.field import Averages
 from bayesaq.posterior.fit import Fit
 from bayesaq.posterior.informed import InformedPredictive
-from bayesaq.posterior.maps import Frame
+from bayesaq.posterior.maps import Frame, map_times
 from bayesaq.posterior.predictor import Predictor
 from bayesaq.posterior.sampled import Sampled
 from bayesaq.preferential.ground import cell_side
@@ -174,12 +174,17 @@ class PreferentialFit(Sampled, Predictor):
     def plot_maps(self, time: Any = None, **options: Any) -> "Figure":
         """Draw the naive mean beside the corrected one, and their difference.
 
-        ``time`` is by default the latest. ``options`` are those of `map`.
+        ``time`` is by default the latest, and of several the last. ``options`` are those of `map`.
         """
         from bayesaq.plots.maps import plot_correction
 
-        options = {"region": self.region, "time": self._when(time)} | options
-        options.setdefault("resolution", cell_side(self.model.plane, self.region, 4 * _CELLS))
+        side = cell_side(self.model.plane, self.region, 4 * _CELLS)
+        when = (
+            map_times(self.model, self._when(time)).tail(1)
+            if len(self.model.times.columns)
+            else time
+        )
+        options = {"region": self.region, "resolution": side, "time": when} | options
         return plot_correction(self.naive.map(**options), self.map(**options))
 
     def save(self, path: PathLike) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import geopandas as gpd
 import jax
 import numpy as np
 from scipy import special
@@ -34,6 +35,19 @@ _KEPT = 40
 _SCALARS = ("preference", "retention", "staying", "clustering_sd", "clustering_range")
 
 
+def check_siting(
+    model: Model, region: Any, intensity: str | None, layer: Any, candidates: Any
+) -> gpd.GeoSeries:
+    """Refuse faulty arguments before they cost a fit. Returns the region."""
+    sites = Sites(model, region)
+    if sites.hull:
+        raise InputError(
+            "A correction depends on where sites could have stood. Give that as the region."
+        )
+    Ground.of(sites, candidates, intensity, layer)
+    return sites.region
+
+
 def _exact(subject: Model | Fit, seed: int, show: bool) -> Fit:
     """A full posterior under the exact kernel, which the covariances among cells need."""
     model = subject.model if isinstance(subject, Fit) else subject
@@ -57,10 +71,10 @@ class _Layout:
         self.positions = draws.mean(axis=0) + shift + widening * (sources - draws.mean(axis=0))
         density = Density(model.program, model.design)
         points = density.points(self.positions)
-        self.values: np.ndarray = np.where(
-            np.isfinite(points.values), points.values, density.points(sources).values
-        )
-        log_weights = special.log_softmax(points.log_density - density(sources))
+        origins = density.points(sources)
+        log_weights = special.log_softmax(points.log_density - origins.log_density)
+        self.values = origins.values.copy()  # These stay only where a member is never visited.
+        np.copyto(self.values, points.values, where=np.isfinite(log_weights)[:, None])
 
         size = len(averages.places)
         means, self.sds = np.empty((len(sources), size), np.float32), np.empty(len(sources))
@@ -182,15 +196,11 @@ def preferential_fit(
     check_count("chains", chains)
     if draws is not None:
         check_count("draws", draws, 4)
-    given = Sites(model.model if isinstance(model, Fit) else model, region)
-    if given.hull:
-        raise InputError(
-            "A correction depends on where sites could have stood. Give that as region=, here or "
-            "to the model."
-        )
-    Ground.of(given, candidates, intensity, layer)  # Faulty layers should not cost a fit.
+    region = check_siting(
+        model.model if isinstance(model, Fit) else model, region, intensity, layer, candidates
+    )
     naive = _exact(model, seed, progress)
-    sites = Sites(naive.model, given.region)
+    sites = Sites(naive.model, region)
     ground = Ground.of(sites, candidates, intensity, layer)
 
     typical = naive.model.predictive(naive.hyperparameters.median().to_numpy()[None]).support[0]

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _LEVEL = 0.05
-_LEAST_TIMES = 5
+#: Fewer times are no series.
+LEAST_TIMES = 5
 
 
 @dataclass(frozen=True, repr=False)
@@ -110,8 +111,8 @@ class PreferentialTest:
         return self._changes.assign(rho=rho)
 
     def _series(self) -> pd.DataFrame:
-        if self._tested.sum() < _LEAST_TIMES:
-            raise InputError(f'This needs a test of {_LEAST_TIMES} times or more. Give time="all".')
+        if self._tested.sum() < LEAST_TIMES:
+            raise InputError(f'This needs a test of {LEAST_TIMES} times or more. Give time="all".')
         return self.history.dropna()
 
     def autocorrelation(self) -> pd.DataFrame:

@@ -29,6 +29,10 @@ thresholds = [35]
 
 [validation]
 folds = "site"
+
+[preferential]
+time = "all"
+neighbours = [1, 2, 3, 4, 5]
 '''
 
 

@@ -2,7 +2,9 @@
 
 import base64
 import io
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import jinja2
 import numpy as np
@@ -17,6 +19,7 @@ from bayesaq.data.times import as_times, plain_times
 from bayesaq.files import replacing
 from bayesaq.plots.posterior import plot_readings, plot_residuals, plot_trends
 from bayesaq.programs.prior_text import describe_prior
+from bayesaq.study.analyses import Chapter
 from bayesaq.study.spec import Study
 from bayesaq.validation.results import PLOTS
 from bayesaq.wording import rounded, short
@@ -71,6 +74,41 @@ def _maps(surface: xr.Dataset | None) -> list[Figure]:
     return [figures[0], aq.plot_map(surface, None, ["lower", "median", "upper"]), *figures[1:]]
 
 
+def _cell(value: Any) -> str:
+    if not isinstance(value, float):
+        return short(value)
+    return "" if np.isnan(value) else rounded(value)
+
+
+def _block(block: Any) -> dict[str, Any]:
+    """A chapter's paragraph, table or figure, for the template."""
+    if isinstance(block, pd.DataFrame):
+        table = block.reset_index()
+        numeric = [kind.kind == "f" for kind in table.dtypes]
+        rows = table.astype(object).map(_cell).to_numpy().tolist()
+        return {"head": list(table.columns), "rows": rows, "numeric": numeric}
+    return {"text": block} if isinstance(block, str) else {"image": _image(block())}
+
+
+def _flat(tree: Mapping[str, Any]) -> dict[str, Any]:
+    return dict(pd.json_normalize(dict(tree), sep=": ").iloc[0]) if tree else {}
+
+
+def _published(
+    study: Study, summary: pd.DataFrame, validation: aq.Validation | None, chapters: list[Chapter]
+) -> Chapter:
+    """The study file's published figures, beside this run's."""
+    found = {
+        "model": dict(summary["mean"]),
+        "validation": dict(validation.scores) if validation else {},
+    }
+    ours = _flat(found | {key: x for each in chapters for key, x in each.figures.items()})
+    theirs = _flat(study.published)
+    here = [_cell(ours.get(key, "not computed")) for key in theirs]
+    table = pd.DataFrame({"here": here, "published": theirs.values()}, list(theirs))
+    return Chapter("Beside the published figures", [table.astype(str).rename_axis("figure")])
+
+
 def write_report(
     path: Path,
     study: Study,
@@ -80,8 +118,9 @@ def write_report(
     surface: xr.Dataset | None,
     validation: aq.Validation | None,
     breakdowns: dict[str, pd.DataFrame],
+    chapters: list[Chapter],
 ) -> None:
-    """Show the maps, any validation, the data, the posterior, the diagnostics and the mesh."""
+    """Show the maps, the analyses, the data, the posterior, the diagnostics and the mesh."""
     model, quantity = fit.model, str(fit.model.response)
     times = (
         plain_times(as_times(column(model.data, model.times.columns[0])))
@@ -91,7 +130,10 @@ def write_report(
     readings = model.response.observed(model.data).to_numpy()
     fitted = fit.predict(scale="model")["mean"].to_numpy()
     sites = model.data.geometry.to_wkb().to_numpy()
+    if study.published:
+        chapters = [_published(study, summary, validation, chapters), *chapters]
     with pyplot.ioff():
+        shown = [(each, [*map(_block, each.blocks)]) for each in chapters]
         images = {
             "maps": [_image(each) for each in _maps(surface)],
             "validation": validation and [_image(validation.plot(kind)) for kind in PLOTS],
@@ -119,6 +161,7 @@ def write_report(
         validation=validation,
         breakdowns=breakdowns,
         images=images,
+        chapters=shown,
         version=aq.__version__,
     )
     with replacing(path) as scratch:

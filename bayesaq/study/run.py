@@ -8,12 +8,14 @@ import pandas as pd
 import xarray as xr
 
 import bayesaq as aq
+from bayesaq.data.columns import match_column
 from bayesaq.data.export import write_csv
 from bayesaq.files import PathLike
 from bayesaq.posterior.maps import Frame
 from bayesaq.programs.prior_text import decode_prior
 from bayesaq.progress import note
 from bayesaq.study import spec
+from bayesaq.study.analyses import prepare
 from bayesaq.study.report import write_report
 from bayesaq.validation.results import row_labels
 from bayesaq.validation.run import plan_folds
@@ -27,6 +29,10 @@ OUTPUTS = (
     "predictions.csv",
     "validation.csv",
     "scores.csv",
+    "preferential.csv",
+    "corrected_fit.nc",
+    "means.csv",
+    "comparison.csv",
     "map.nc",
     "map.tif",
     "report.html",
@@ -40,6 +46,7 @@ class Results(NamedTuple):
     surface: xr.Dataset | None
     report: Path
     validation: aq.Validation | None
+    problems: list[str]  #: which of its fits have not converged
 
 
 def _read(table: spec.Table, like: spec.Table) -> gpd.GeoDataFrame:
@@ -96,6 +103,11 @@ def run_study(path: PathLike, out: PathLike) -> Results:
     inputs: list[Path] = []
     study, folder = spec.read_toml(path, spec.Study, inputs), Path(out).expanduser()
     monitors = aq.read_monitors(study.data.path, **study.data.arguments("path"))
+    if study.model.history:
+        if match_column(monitors, "history"):
+            raise aq.InputError("The data has a column 'history' already. Rename it.")
+        response = study.model.formula.partition("~")[0].strip()
+        monitors["history"] = aq.site_history(monitors, response)
     region = study.model.region and aq.read_region(study.model.region)
     places = study.predict and _read(study.predict, study.data)
     model = aq.Model(
@@ -112,6 +124,7 @@ def run_study(path: PathLike, out: PathLike) -> Results:
         model.encode(places)  # Faulty places should not cost a fit.
     if study.validation:
         _check_validation(model, study.validation)
+    analyses = prepare(study, model, map_options)
     for name in OUTPUTS:
         if (folder / name).exists() and any((folder / name).samefile(each) for each in inputs):
             raise aq.InputError(
@@ -143,12 +156,30 @@ def run_study(path: PathLike, out: PathLike) -> Results:
         )
         write_csv(scores.reset_index(), folder / "scores.csv")
 
+    chapters = [analysis(fit) for analysis in analyses]
+    for name, content in (item for each in chapters for item in each.files.items()):
+        if isinstance(content, pd.DataFrame):
+            write_csv(content, folder / name)
+        else:
+            content.save(folder / name)
+
     note("Writing the maps and the report")
     surface = None if map_options is None else fit.map(**map_options)
     if surface is not None:
         aq.write_netcdf(surface, folder / "map.nc")
         aq.write_geotiff(surface, folder / "map.tif")
     write_report(
-        folder / "report.html", study, fit, summary, trends, surface, validation, breakdowns
+        folder / "report.html",
+        study,
+        fit,
+        summary,
+        trends,
+        surface,
+        validation,
+        breakdowns,
+        chapters,
     )
-    return Results(fit, surface, folder / "report.html", validation)
+    problems = ["the model"] * (not fit.converged)
+    problems += ["a fold"] * bool(validation and validation.folds["problems"].any())
+    problems += [problem for each in chapters for problem in each.problems]
+    return Results(fit, surface, folder / "report.html", validation, problems)

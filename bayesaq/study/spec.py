@@ -35,6 +35,7 @@ File = Annotated[Path, AfterValidator(_resolve)]
 Several = Annotated[list[Item], BeforeValidator(lambda x: x if isinstance(x, list) else [x])]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Level = Annotated[float, Field(gt=0, lt=1)]
+Time = int | float | datetime | date | str
 Target = Literal["concentration", "measurement"]
 
 
@@ -77,6 +78,7 @@ class ModelSection(Section):
     likelihood: str = "normal"
     weights: str | None = None
     priors: dict[str, Any] = {}
+    history: bool = False
 
 
 class Recipe(Section):
@@ -111,7 +113,7 @@ class FitSection(Section):
 
 class MapSection(Section):
     resolution: Positive | None = None
-    time: Several[int | float | datetime | date | str] | None = None
+    time: Several[Time] | None = None
     thresholds: Several[float] = []
     target: Target = "concentration"
     level: Level = 0.95
@@ -140,6 +142,32 @@ class ValidationSection(Section):
     by: Several[str] = ["distance"]
 
 
+class SitingSection(Section):
+    """What `preferential_test` and `preferential_fit` both take."""
+
+    intensity: str | None = None
+    layer: File | None = None
+    candidates: File | None = None
+
+
+class TestSection(SitingSection):
+    name: str = "test"
+    time: Literal["all"] | Several[Time] | None = None
+    neighbours: Several[int] = [3]
+    simulations: int = 1000
+    null: str | None = None
+    method: str | None = None
+    spacing: float | None = None
+    districts: File | None = None
+    cap: int | str | None = None
+
+
+class CorrectionSection(SitingSection):
+    clustering: bool = True
+    draws: int | None = None
+    population: File | None = None
+
+
 class Study(Section):
     title: str = "Air pollution study"
     description: str = ""
@@ -150,6 +178,11 @@ class Study(Section):
     map: MapSection = MapSection()
     predict: PredictSection | None = None
     validation: ValidationSection | None = None
+    explore: bool = False
+    comparison: dict[str, str] = {}
+    preferential: Several[TestSection] = []
+    correction: CorrectionSection | None = None
+    published: dict[str, Any] = {}
 
 
 def read_toml(path: PathLike, schema: type[Schema], inputs: list[Path]) -> Schema:

@@ -1,0 +1,143 @@
+"""A study's optional analyses.
+
+Each checks its part of the study file at once, and returns what to run on the fit.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeAlias
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+import bayesaq as aq
+from bayesaq.exploration.readings import Readings
+from bayesaq.geography.layers import as_layer
+from bayesaq.preferential.joint import check_siting
+from bayesaq.preferential.results import LEAST_TIMES
+from bayesaq.preferential.testing import Plan
+from bayesaq.study import spec
+
+
+@dataclass
+class Chapter:
+    """What an analysis adds to the report and to the results."""
+
+    title: str
+    #: Paragraphs, tables and figures. A figure is a function, so that it is drawn when needed.
+    blocks: list[str | pd.DataFrame | Callable[[], Figure]]
+    #: Numbers that a study file may set published ones beside, by their dotted keys.
+    figures: dict[str, Any] = field(default_factory=dict)
+    files: dict[str, Any] = field(default_factory=dict)  #: tables and fits, by file name
+    problems: list[str] = field(default_factory=list)
+
+
+Analysis: TypeAlias = Callable[[aq.Fit], Chapter]
+
+
+def _exploration(model: aq.Model) -> Analysis:
+    data, response, time = model.data, str(model.response), next(iter(model.times.columns), None)
+    times = len(Readings.of(data, response, time).network.times)
+    variogram = aq.variogram(data, response, time=time)
+    chapter = Chapter("Exploration", [variogram.plot])
+    if times > 1:
+        chapter.blocks[:0] = [
+            lambda: aq.plot_timeline(data, model.response.column, time=time),
+            lambda: aq.plot_boxes(data, model.response.column, time=time),
+        ]
+    if times >= LEAST_TIMES:
+        trends = aq.time_trends(data, response, time=time)
+        chapter.blocks += [trends.summary.rename_axis("trend"), trends.plot]
+        chapter.figures = {"exploration": trends.summary.to_dict("index")}
+    return lambda fit: chapter
+
+
+def _comparison(model: aq.Model, formulas: dict[str, str], seed: int) -> Analysis:
+    options: dict[str, Any] = {"region": model.region, "mesh": "exact", "weights": model.weights}
+    rivals = {}
+    for name, formula in formulas.items():
+        known = aq.Model(formula, model.table, **options).priors
+        priors = {key: prior for key, prior in model.given_priors.items() if key in known}
+        rivals[name] = aq.Model(formula, model.table, priors=priors, **options)
+
+    def run(fit: aq.Fit) -> Chapter:
+        fits = {"model": fit} | {name: rival.fit(seed) for name, rival in rivals.items()}
+        table = aq.compare(fits, folds=None)
+        means = pd.DataFrame({name: each.summary()["mean"] for name, each in fits.items()})
+        shown = table[["elpd_loo", "waic", "dic"]].rename_axis("model")
+        shown.insert(0, "formula", [fits[name].model.formula for name in shown.index])
+        words = "The best model has the highest leave-one-out density, and the lowest WAIC and DIC."
+        return Chapter(
+            "Other models",
+            [words, shown, "Their posterior means:", means],
+            {"comparison": {n: dict(table.loc[n]) | dict(means[n]) for n in fits}},
+            {"comparison.csv": table.rename_axis("model").reset_index()},
+            [f"the fit of {name!r}" for name, each in fits.items() if not each.converged],
+        )
+
+    return run
+
+
+def _tests(model: aq.Model, sections: list[spec.TestSection], seed: int) -> Analysis:
+    plans = {each.name: Plan(model, **each.arguments("name")) for each in sections}
+    if len(plans) < len(sections):
+        raise aq.InputError("Give each [[preferential]] test a name of its own.")
+
+    def run(fit: aq.Fit) -> Chapter:
+        chapter, tables, figures = Chapter("Preferential sampling", []), {}, {}
+        for name, plan in plans.items():
+            test = plan.run(fit, seed)
+            figures[name] = {"rho": test.rho, "p_value": test.p_value}
+            tables[name] = test.table.reset_index().assign(simultaneous_p_value=test.p_value)
+            kinds = ["neighbours"] if len(plan.neighbours) > 1 else ["null"]
+            if len(plan.moments) >= LEAST_TIMES:
+                figures[name] |= dict(test.turnover())
+                kinds.append("time")
+            chapter.blocks += [test.statement, *(partial(test.plot, kind) for kind in kinds)]
+        chapter.figures = {"preferential": figures}
+        chapter.files = {"preferential.csv": pd.concat(tables, names=["test"]).reset_index(level=0)}
+        return chapter
+
+    return run
+
+
+def _correction(
+    model: aq.Model, section: spec.CorrectionSection, mapping: dict[str, Any] | None, seed: int
+) -> Analysis:
+    if mapping is None:
+        raise aq.InputError("[correction] needs the model's covariates, which [map] gives.")
+    population = section.population and as_layer(section.population, "population")
+    check_siting(model, None, section.intensity, section.layer, section.candidates)
+    when: dict[str, Any] = {key: mapping.get(key) for key in ("time", "covariates")}
+
+    def run(fit: aq.Fit) -> Chapter:
+        joint = aq.preferential_fit(fit, seed=seed, **section.arguments("population"))
+        means, summary = joint.means(population=population, **when), joint.summary()
+        words = (
+            f"The region's mean {model.response.column}, with 95% intervals: as the monitors' "
+            "average, from the model that ignores the siting, and from the joint model."
+        )
+        return Chapter(
+            "Correction for the siting",
+            [joint.statement, summary, words, means, partial(joint.plot_maps, **mapping)],
+            {"correction": dict(summary["mean"])},
+            {"corrected_fit.nc": joint, "means.csv": means.reset_index()},
+            ["the joint model"] * (not joint.converged),
+        )
+
+    return run
+
+
+def prepare(study: spec.Study, model: aq.Model, mapping: dict[str, Any] | None) -> list[Analysis]:
+    """The analyses that a study asks for. ``mapping`` holds the arguments of its map."""
+    seed, analyses = study.fit.seed, []
+    if study.preferential:
+        analyses.append(_tests(model, study.preferential, seed))
+    if study.correction:
+        analyses.append(_correction(model, study.correction, mapping, seed))
+    if study.comparison:
+        analyses.append(_comparison(model, study.comparison, seed))
+    if study.explore:
+        analyses.append(_exploration(model))
+    return analyses
