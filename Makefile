@@ -34,3 +34,5 @@ benchmark: GROUPS = --group benchmarks
 benchmark: install
 	$(BIN)/python benchmarks/main_job.py
 	$(BIN)/python benchmarks/validation.py
+	$(BIN)/python benchmarks/preferential.py
+	$(BIN)/python benchmarks/reading.py

@@ -6,11 +6,21 @@ Names load their modules on first use, so that importing the package takes no ti
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from bayesaq.errors import ConvergenceWarning, ExtrapolationWarning, InputError, MeshWarning
+from bayesaq.errors import (
+    ConvergenceWarning,
+    DataWarning,
+    ExtrapolationWarning,
+    InputError,
+    MeshWarning,
+)
 
 if TYPE_CHECKING:
     from bayesaq import simulate
-    from bayesaq.data.monitors import read_monitors
+    from bayesaq.agencies.fetch import fetch
+    from bayesaq.agencies.reading import read_aqs, read_monitors
+    from bayesaq.averaging.tables import average
+    from bayesaq.data.audit import audit
+    from bayesaq.data.units import convert_units
     from bayesaq.exploration.network import plot_boxes, plot_timeline
     from bayesaq.exploration.trends import time_trends
     from bayesaq.exploration.variograms import variogram
@@ -37,6 +47,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "ConvergenceWarning",
+    "DataWarning",
     "ExtrapolationWarning",
     "Fit",
     "InputError",
@@ -49,8 +60,12 @@ __all__ = [
     "PreferentialFit",
     "PreferentialTest",
     "Validation",
+    "audit",
+    "average",
     "compare",
+    "convert_units",
     "cross_validate",
+    "fetch",
     "grid",
     "load",
     "neighbour_correlation",
@@ -59,6 +74,7 @@ __all__ = [
     "plot_timeline",
     "preferential_fit",
     "preferential_test",
+    "read_aqs",
     "read_monitors",
     "read_region",
     "run_study",
@@ -80,8 +96,12 @@ _HOMES = {
     "PreferentialFit": "preferential.corrected",
     "PreferentialTest": "preferential.results",
     "Validation": "validation.results",
+    "audit": "data.audit",
+    "average": "averaging.tables",
     "compare": "validation.comparison",
+    "convert_units": "data.units",
     "cross_validate": "validation.run",
+    "fetch": "agencies.fetch",
     "grid": "geography.grids",
     "load": "loading",
     "neighbour_correlation": "preferential.statistic",
@@ -90,7 +110,8 @@ _HOMES = {
     "plot_timeline": "exploration.network",
     "preferential_fit": "preferential.joint",
     "preferential_test": "preferential.testing",
-    "read_monitors": "data.monitors",
+    "read_aqs": "agencies.reading",
+    "read_monitors": "agencies.reading",
     "read_region": "geography.regions",
     "run_study": "study.run",
     "site_history": "preferential.history",

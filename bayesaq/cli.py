@@ -1,11 +1,14 @@
 """The command line. Heavy modules load only when a command runs."""
 
+import os
+import re
 import sys
 import warnings
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from typer import Option
 
 import bayesaq as aq
 
@@ -19,7 +22,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-Out = Annotated[Path, typer.Option(help="The folder for the results.", metavar="DIR")]
+Out = Annotated[Path, Option(help="The folder for the results.", metavar="DIR")]
 
 
 @app.command()
@@ -41,24 +44,72 @@ def demo(out: Out = Path("bayesaq-demo")) -> None:
 
 @app.command()
 def read(
-    file: Annotated[Path, typer.Argument(help="CSV, Excel, Parquet or a GIS file.")],
-    x: Annotated[str | None, typer.Option(help="The column of longitudes or eastings.")] = None,
-    y: Annotated[str | None, typer.Option(help="The column of latitudes or northings.")] = None,
-    crs: Annotated[str | None, typer.Option(help="Their CRS, such as EPSG:27700.")] = None,
-    unit: Annotated[str | None, typer.Option(help="Their unit, m or km, if not the CRS's.")] = None,
-    dayfirst: Annotated[
-        bool | None, typer.Option("--dayfirst/--monthfirst", help="How to read 01/02/2019.")
+    files: Annotated[list[Path], typer.Argument(help="Tables of your own, or an agency's files.")],
+    pollutant: Annotated[list[str] | None, Option(help="pm25, pm10, o3, no2, so2 or co.")] = None,
+    region: Annotated[Path | None, Option(help="A GIS file: keep the sites in it.")] = None,
+    start: Annotated[str | None, Option(help="The first year, month or day.")] = None,
+    end: Annotated[str | None, Option(help="The last year, month or day.")] = None,
+    sites: Annotated[list[Path] | None, Option(help="A table of sites, to join.")] = None,
+    average: Annotated[
+        str | None, Option(help="By hour, day, month, season, ozone_season or year.")
     ] = None,
-    decimal: Annotated[str | None, typer.Option(help="The decimal mark: . or ,")] = None,
-    sheet: Annotated[str | None, typer.Option(help="The sheet of a workbook.")] = None,
+    metric: Annotated[str | None, Option(help="mean, max8 or max1.")] = None,
+    to_unit: Annotated[str | None, Option(help="Convert to ug/m3, ppb or ppm.")] = None,
+    events: Annotated[str | None, Option(help="AQS: included, excluded or concurred.")] = None,
+    duration: Annotated[str | None, Option(help="AQS: only this sample duration.")] = None,
+    standard: Annotated[str | None, Option(help="AQS: only this standard.")] = None,
+    method: Annotated[list[str] | None, Option(help="AQS: only this method.")] = None,
+    incomplete: Annotated[str | None, Option(help="Incomplete periods: keep or drop.")] = None,
+    raw: Annotated[bool, Option("--raw", help="Keep an agency's own rows and columns.")] = False,
+    x: Annotated[str | None, Option(help="The column of longitudes or eastings.")] = None,
+    y: Annotated[str | None, Option(help="The column of latitudes or northings.")] = None,
+    crs: Annotated[str | None, Option(help="Their CRS, such as EPSG:27700.")] = None,
+    unit: Annotated[str | None, Option(help="Their unit, m or km, if not the CRS's.")] = None,
+    dayfirst: Annotated[
+        bool | None, Option("--dayfirst/--monthfirst", help="How to read 01/02/2019.")
+    ] = None,
+    decimal: Annotated[str | None, Option(help="The decimal mark: . or ,")] = None,
+    sheet: Annotated[str | None, Option(help="The sheet of a workbook.")] = None,
 ) -> None:
-    """Print a monitor file as clean CSV, with longitude and latitude."""
-    from bayesaq.data.export import to_csv
+    """Print monitor files as clean CSV, and say which rows were left out."""
+    options = {name: value for name, value in locals().items() if value is not None}
+    from bayesaq.averaging.tables import read_and_average
+    from bayesaq.data.export import csv_pieces
 
-    monitors = aq.read_monitors(
-        file, x=x, y=y, crs=crs, unit=unit, dayfirst=dayfirst, decimal=decimal, sheet=sheet
-    )
-    sys.stdout.buffer.write(to_csv(monitors).encode())
+    period = options.pop("average", None)
+    table = read_and_average(options.pop("files"), options, period and {"period": period})
+    sys.stdout.buffer.writelines(piece.encode() for piece in csv_pieces(table))
+    if len(set(counts := aq.audit(table))) > 1:
+        print(
+            *(f"{count:>12,}  {reason}" for reason, count in counts.items()),
+            sep="\n",
+            file=sys.stderr,
+        )
+
+
+@app.command()
+def fetch(
+    pollutant: Annotated[
+        str,
+        typer.Argument(help="pm25, pm10, o3, no2, so2, co, a parameter code, sites or monitors."),
+    ],
+    years: Annotated[list[str] | None, typer.Argument(help="Such as 2019, or 2015-2019.")] = None,
+    period: Annotated[str, Option(help="annual, daily or hourly.")] = "daily",
+    out: Annotated[
+        Path | None, Option(help="The folder. By default, a cache.", metavar="DIR")
+    ] = None,
+    refresh: Annotated[bool, Option("--refresh", help="Download files again.")] = False,
+    url: Annotated[str | None, Option(help="A mirror of EPA's AirData folder.")] = None,
+) -> None:
+    """Download EPA's AirData files, and print their paths."""
+    wanted: list[int] = []
+    for each in years or []:
+        if not (span := re.fullmatch(r"(\d{4})(?:-(\d{4}))?", each)) or span[1] > (
+            span[2] or span[1]
+        ):
+            raise aq.InputError(f"{each!r} is neither a year nor a span such as 2015-2019.")
+        wanted += range(int(span[1]), int(span[2] or span[1]) + 1)
+    print(*aq.fetch(pollutant, wanted, period, folder=out, refresh=refresh, url=url), sep="\n")
 
 
 def main() -> None:
@@ -66,6 +117,8 @@ def main() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     try:
         app(prog_name="bayesaq")
+    except BrokenPipeError:  # Whatever was reading, such as `head`, has had enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (aq.InputError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(BAD_INPUT)

@@ -13,6 +13,10 @@ class ConvergenceWarning(UserWarning):
     """A fit's draws cannot be trusted as they are."""
 
 
+class DataWarning(UserWarning):
+    """A table was read whole, but a model will not take it as it is."""
+
+
 class ExtrapolationWarning(UserWarning):
     """A covariate is far outside the range that a fit saw."""
 

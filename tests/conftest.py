@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import hypothesis
@@ -7,6 +8,7 @@ import pytest
 from matplotlib import pyplot
 
 import bayesaq as aq
+from bayesaq import cli
 
 matplotlib.use("Agg")
 hypothesis.settings.register_profile(
@@ -53,3 +55,15 @@ def places(study):
     """Cells of the region at past, present and future times."""
     cells = aq.grid(study.region, 15)
     return cells.assign(year=[[2015, 2020, 2024, 2027][i % 4] for i in range(len(cells))])
+
+
+@pytest.fixture
+def command(monkeypatch, capfd, tmp_path):
+    def run(*arguments):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", ["bayesaq", *arguments])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        return stop.value.code, *capfd.readouterr()
+
+    return run

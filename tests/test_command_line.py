@@ -1,4 +1,5 @@
 import ast
+import io
 import re
 import subprocess
 import sys
@@ -7,9 +8,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import rasterio
+from test_aqs import DAILY
 
 import bayesaq as aq
-from bayesaq import cli
 from bayesaq.data.export import write_csv
 
 STUDY = """
@@ -19,18 +20,6 @@ path = "pm.csv"
 [model]
 formula = "log(pm10) ~ exponential() + rw1(year)"
 """
-
-
-@pytest.fixture
-def command(monkeypatch, capfd, tmp_path):
-    def run(*arguments):
-        monkeypatch.chdir(tmp_path)
-        monkeypatch.setattr(sys, "argv", ["bayesaq", *arguments])
-        with pytest.raises(SystemExit) as stop:
-            cli.main()
-        return stop.value.code, *capfd.readouterr()
-
-    return run
 
 
 @pytest.fixture
@@ -121,6 +110,16 @@ def test_read_prints_clean_csv(command, tmp_path):
     )
 
 
+def test_read_cleans_and_averages_an_agencys_file_and_keeps_its_text_as_text(command, tmp_path):
+    (tmp_path / "a.csv").write_text(DAILY)
+    options = "--pollutant", "pm25", "--average", "year", "--incomplete", "keep"
+    status, printed, audit = command("read", "a.csv", *options)
+    table = pd.read_csv(io.StringIO(printed))
+    assert (status, list(table["time"].unique())) == (0, [2023])
+    assert table.iloc[-1][["name", "value", "longitude"]].tolist() == ["'=A1", 1234.5, -85.5]
+    assert re.search(r"1  another pollutant", audit)
+
+
 def test_importing_and_help_load_nothing_heavy():
     script = "import sys, bayesaq.cli; print({'jax', 'pandas', 'numpy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
@@ -131,7 +130,7 @@ def test_imports_point_down_the_layers():
     layers = [
         {"algebra"},
         {"plots"},
-        {"data", "geography", "mesh"},
+        {"data", "geography", "mesh", "agencies", "averaging"},
         {"programs", "simulate"},
         {"posterior"},
         {"validation", "exploration", "preferential", "loading"},

@@ -151,10 +151,12 @@ def test_people_are_spread_over_polygons_and_counted_once():
 def test_the_posterior_equals_that_of_nuts_on_everything():
     model = survey(1.2, 40)
     joint = aq.preferential_fit(model, seed=1, clustering=False, draws=2000)
-    cells, sites = joint.correction.averages.places, model.rows.places
+    cells, sites = joint.correction.averages.places[:-40], model.rows.places
     fine = model.plane.places(aq.grid(REGION, 0.5).geometry)
     areas, owners = np.bincount(nearest(fine, cells)[1]), nearest(sites, cells)[1]
     places, usual = np.append(cells, sites), float(joint.naive.posterior["matern_sd"].median())
+
+    shares = (areas / (1 + np.bincount(owners, minlength=len(cells))))[np.r_[: len(cells), owners]]
 
     def everything():
         range_, sd, noise = (numpyro.sample(name, prior) for name, prior in model.priors.items())
@@ -164,12 +166,8 @@ def test_the_posterior_equals_that_of_nuts_on_everything():
         level = numpyro.sample("level", distributions.Normal(model.values.mean(), 5))
         readings = distributions.Normal(level + field[len(cells) :], noise)
         numpyro.sample("z", readings, obs=model.values)
-        appeal = (
-            numpyro.sample("preference", distributions.Normal(0, 2 / usual)) * field[: len(cells)]
-        )
-        numpyro.sample(
-            "sites", distributions.Categorical(logits=appeal + np.log(areas)), obs=owners
-        )
+        appeal = numpyro.sample("preference", distributions.Normal(0, 2 / usual)) * field
+        numpyro.factor("sites", appeal[-40:].sum() - 40 * jax.nn.logsumexp(appeal, b=shares))
         numpyro.deterministic("mean", level + areas @ field[: len(cells)] / areas.sum())
 
     sampler = numpyro.infer.NUTS(everything, max_tree_depth=7)

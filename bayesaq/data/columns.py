@@ -1,5 +1,7 @@
 """Values from a table's columns, with errors that name the column and the rows."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -72,6 +74,24 @@ def refuse_codes(values: pd.Series, span: tuple[float, float] | None = None) -> 
         refuse(
             values, coded.fillna(False), "has a code for a missing value", "Replace it with NaN."
         )
+
+
+def combinations(codes: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Number the distinct rows of some columns of codes. Returns each row's, and the first of each.
+
+    Files repeat themselves from row to row, so only the rows that change are looked up.
+    """
+    columns = list(codes)
+    changes = np.arange(len(columns[0])) == 0
+    for each in columns:
+        changes[1:] |= each[1:] != each[:-1]
+    starts = np.flatnonzero(changes)
+    numbers = np.zeros(len(starts), np.int64)
+    for each in columns:
+        more, levels = pd.factorize(each[starts], use_na_sentinel=False)
+        numbers = pd.factorize(numbers * len(levels) + more)[0]
+    firsts = starts[np.unique(numbers, return_index=True)[1]]
+    return numbers.astype(np.int32).repeat(np.diff(starts, append=len(changes))), firsts
 
 
 def label_keys(values: pd.Series) -> np.ndarray:

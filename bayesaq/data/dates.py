@@ -17,6 +17,8 @@ _PLAIN = (
     rf"|{_MONTH}[-/ ]+{_YEAR}){_CLOCK}"
 )
 _NUMERIC = rf"^(\d{{1,2}})([-/.])(\d{{1,2}})[-/.]({_YEAR}|\d\d)({_CLOCK})$"
+#: The end of a day, in files whose times end their hours.
+_MIDNIGHT = r"[T ]24:00"
 _SPREADSHEET_EPOCH = "1899-12-30"
 
 
@@ -61,7 +63,10 @@ def parse_dates(text: pd.Series, name: str, dayfirst: bool | None = None) -> pd.
         raise InputError(
             f"Column {name!r} gives a UTC offset for some times only. Give all or none."
         )
-    return pd.to_datetime(text, format=layout, errors="coerce", utc=zones.nunique() > 1)
+    late = text.str.contains(_MIDNIGHT, na=False).to_numpy(bool)
+    text = text.str.replace(_MIDNIGHT, " 00:00", regex=True) if late.any() else text
+    dates = pd.to_datetime(text, format=layout, errors="coerce", utc=zones.nunique() > 1)
+    return dates + pd.to_timedelta(late.astype(int), "D") if late.any() else dates
 
 
 def numbers_as_dates(values: pd.Series, name: str) -> pd.Series:

@@ -12,7 +12,7 @@ from bayesaq.data.times import in_zone, plain_times, time_column
 from bayesaq.geography.plane import SAME_SITE, Plane, snap
 from bayesaq.geography.points import check_network
 
-_SITE_NAMES = ("site", "site_id", "station", "station_id", "station.id")
+SITE_NAMES = ("site", "site_id", "station", "station_id", "station.id")
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Network:
         check_network(data.geometry)
         plane = Plane.centred(data.geometry)
         places = snap(plane.places(data.geometry), within)
-        labels = next(filter(None, (match_column(data, name) for name in _SITE_NAMES)), None)
+        labels = next(filter(None, (match_column(data, name) for name in SITE_NAMES)), None)
         if labels is not None:
             codes = pd.factorize(data[labels], use_na_sentinel=False)[0]
             anchors = places[np.unique(codes, return_index=True)[1]][codes]

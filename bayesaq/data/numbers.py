@@ -13,6 +13,8 @@ _MISSING = (
     "null",
     "none",
     "nd",
+    "no data",
+    "nodata",
     "-",
     "--",
     ".",
@@ -28,13 +30,13 @@ def is_missing(text: pd.Series) -> pd.Series:
     return text.isna() | text.str.lower().isin([*_MISSING, "\N{EN DASH}", "\N{EM DASH}"])
 
 
-def readings(text: pd.Series) -> dict[str, pd.Series]:
+def readings(text: pd.Series, codes: bool = True) -> dict[str, pd.Series]:
     """The column as numbers, under each decimal mark that fits all of its cells.
 
-    Codes are not numbers: they have leading zeros, or more digits than a float holds.
+    It may hold ``codes``, which have leading zeros or more digits than a float holds.
     """
     text = text.mask(is_missing(text)).str.replace("\N{MINUS SIGN}", "-")
-    if text.str.fullmatch(r"0\d+|\d{16,}", na=False).any():
+    if codes and text.str.fullmatch(r"0\d+|\d{16,}", na=False).any():
         return {}
     found = {}
     for decimal, thousands in _MARKS.items():

@@ -1,29 +1,37 @@
-"""Tables in text files and workbooks: finding the header, and giving columns their types."""
+"""Finding the table in a file: text, a workbook, JSON records or Parquet, packed or not."""
 
-import csv
 import gzip
 import io
+import json
+import re
+import zipfile
+import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from itertools import islice
-from pathlib import Path
-from typing import TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path, PurePath
+from typing import IO, Any, TypeAlias
 
+import numpy as np
 import pandas as pd
 from python_calamine import CalamineError
 
-from bayesaq.data.dates import looks_like_dates, numbers_as_dates, parse_dates
-from bayesaq.data.numbers import choose_readings, is_missing, readings
-from bayesaq.errors import InputError
+from bayesaq import progress
+from bayesaq.data import delimited
+from bayesaq.errors import InputError, about
 from bayesaq.files import decode
-from bayesaq.wording import name_rows, quoted
+from bayesaq.wording import quoted
 
-#: The largest file, in bytes once unpacked.
-MAX_BYTES = 2_000_000_000
+#: The largest text file, and the largest file that is read whole, in bytes once unpacked.
+MAX_BYTES, MAX_WHOLE_BYTES = 10_000_000_000, 1_000_000_000
 _HEADER_WITHIN = 100
+_WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
+_PACKED = {".csv", ".txt", ".tsv", ".dat", ".json", *_WORKBOOKS}
 
-#: Tells whether a row of cells is the header.
-IsHeader: TypeAlias = Callable[[Sequence[str]], bool]
+#: For a row of cells that is the header, the positions of the columns to read, and else None.
+Recognise: TypeAlias = Callable[[Sequence[str]], Sequence[int] | None]
 
 
 class NoHeader(InputError):
@@ -34,135 +42,191 @@ class NoHeader(InputError):
         self.likeliest = max(filled, key=len, default=[])
 
 
+@dataclass(frozen=True)
+class Table:
+    """Text under a header. The columns of ``cells`` are positions in it. See `delimited`."""
+
+    name: str  #: of its file
+    above: list[list[str]]
+    header: list[str]
+    cells: pd.DataFrame
+
+    def body(self, note: str = "") -> pd.DataFrame:
+        """Without empty rows, repeated headers, and lone cells that have the pattern ``note``."""
+        cells = self.cells
+        filled, repeats = np.zeros(len(cells), np.int16), np.ones(len(cells), bool)
+        for k, column in cells.items():
+            labels, codes = column.cat.categories, column.array.codes
+            filled += np.asarray(labels != "")[codes]
+            repeats &= np.asarray(labels.map(_tidy) == self.header[k])[codes]
+        lone = filled == 1
+        first = cells.iloc[lone, 0].astype("string")
+        lone[lone] = (first != "") & first.str.contains(note)
+        unwanted = (filled == 0) | repeats | lone
+        return cells[~unwanted] if unwanted.any() else cells
+
+    def named(self) -> pd.DataFrame:
+        """The body under its names, without the columns that are empty and have none."""
+        body = self.body(r"^#|\w:? +\S")
+        body = body[[k for k in body if self.header[k] or (body[k] != "").any()]]
+        names = [self.header[k] or f"column_{k + 1}" for k in body.columns]
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise InputError(f"Several columns are named {quoted(repeated)}. Rename them.")
+        return body.set_axis(names, axis=1)
+
+
 def _tidy(name: str) -> str:
     return " ".join(name.replace("\ufeff", "").split())
 
 
-def _header_position(rows: Iterable[Sequence[str]], is_header: IsHeader) -> int | None:
-    return next((i for i, row in enumerate(rows) if is_header([*map(_tidy, row)])), None)
+def _find_header(rows: list[list[str]], recognise: Recognise) -> tuple[int, list[int]] | None:
+    for position, row in enumerate(rows):
+        if (columns := recognise([*map(_tidy, row)])) is not None:
+            return position, list(columns)
+    return None
 
 
-def read_text(path: Path, is_header: IsHeader) -> pd.DataFrame:
-    """The cells of a delimited file, as text, indexed by line."""
-    try:
-        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
-            raw = b"".join(islice(iter(lambda: file.read(10**6), b""), MAX_BYTES // 10**6 + 1))
-    except (OSError, EOFError) as error:
-        raise InputError(f"It cannot be read: {error}.") from None
-    check_size(len(raw))
-    text = io.StringIO(decode(raw), newline=None)
-    top = [line[:100_000] for line in islice(text, _HEADER_WITHIN)]
+def _table(name: str, rows: list[list[str]], start: int, cells: pd.DataFrame) -> Table:
+    *above, header = ([*map(_tidy, row)] for row in rows[: start + 1])
+    return Table(name, above, header, cells)
 
-    seen: list[list[str]] = []
+
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise InputError(f"It is larger than {limit / 1e9:g} GB, once unpacked. Split it.")
+
+
+def _counted(pieces: Iterator[bytes], size: int | None, limit: int) -> Iterator[bytes]:
+    total = 0
+    with progress.bar("Reading", size) as advance:
+        for piece in pieces:
+            _check_size(total := total + len(piece), limit)
+            advance(len(piece))
+            yield piece
+
+
+def _read_text(name: str, stream: IO[bytes], size: int | None, recognise: Recognise) -> Table:
+    pieces = _counted(delimited.pieces(stream), size, MAX_BYTES)
+    first = next(pieces, b"")
+    top = first[:2_000_000].splitlines(keepends=True)[:_HEADER_WITHIN]
+    lines, seen = [line.decode(errors="ignore") for line in top], list[list[str]]()
     for separator in ",;\t| ":
-        rows = [
-            next(csv.reader([line], delimiter=separator, skipinitialspace=True)) for line in top
-        ]
-        start = _header_position(rows, is_header)
-        if start is not None and (
-            separator != " " or {len(row) for row in rows[start:] if row} == {len(rows[start])}
-        ):
-            break
+        rows = [delimited.split(line, separator) for line in lines]
+        if found := _find_header(rows, recognise):
+            start, columns = found
+            if separator != " " or {len(row) for row in rows[start:] if row} == {len(rows[start])}:
+                break
         seen += rows if separator != " " else []
     else:
         raise NoHeader(seen)
-
-    text.seek(sum(map(len, top[:start])))
-    try:
-        cells = pd.read_csv(
-            text,
-            sep=separator,
-            names=range(max(map(len, rows[start:]))),
-            dtype="string",
-            na_filter=False,
-            skip_blank_lines=False,
-            skipinitialspace=True,
-        )
-    except pd.errors.ParserError as error:
-        raise InputError(f"Its rows do not match its header: {error}".strip()) from None
-    cells.index = pd.RangeIndex(start + 1, start + 1 + len(cells), name="line")
-    surplus = (cells.iloc[:, len(rows[start]) :].fillna("") != "").any(axis=1)
-    if surplus.any():
-        raise InputError(
-            f"{name_rows(cells.index[surplus])}: more cells than the header has. Put quotes "
-            f"around values that hold {separator!r}."
-        )
-    return _under_header(cells)
+    text = chain([first[sum(map(len, top[: start + 1])) :]], pieces)
+    cells = delimited.read_cells(text, separator, rows[start:], columns, start + 2)
+    return _table(name, rows, start, cells)
 
 
-def read_workbook(path: Path, is_header: IsHeader, sheet: str | None) -> pd.DataFrame:
-    """The cells of the one sheet that holds the table, as text, indexed by line."""
+def _read_workbook(name: str, raw: bytes, recognise: Recognise, sheet: str | None) -> Table:
+    if zipfile.is_zipfile(io.BytesIO(raw)):
+        members = zipfile.ZipFile(io.BytesIO(raw)).infolist()
+        _check_size(sum(each.file_size for each in members), MAX_WHOLE_BYTES)
     try:
         sheets = pd.read_excel(
-            path, None, header=None, dtype=object, na_filter=False, engine="calamine"
+            io.BytesIO(raw), None, header=None, dtype=object, na_filter=False, engine="calamine"
         )
     except CalamineError as error:
         raise InputError(f"It cannot be read as a workbook: {error}.") from None
     if sheet is not None and sheet not in sheets:
         raise InputError(f"It has no sheet {sheet!r}, only {quoted(sheets, 20)}.")
-    sheets = {
-        name: cells.astype("string") for name, cells in sheets.items() if sheet in (None, name)
-    }
     tops = {
-        name: cells.head(_HEADER_WITHIN).fillna("").to_numpy().tolist()
-        for name, cells in sheets.items()
+        title: cells.head(_HEADER_WITHIN).astype("string").fillna("").to_numpy().tolist()
+        for title, cells in sheets.items()
+        if sheet in (None, title)
     }
-    starts = {name: _header_position(top, is_header) for name, top in tops.items()}
-    found = {name: start for name, start in starts.items() if start is not None}
+    found = {title: x for title, top in tops.items() if (x := _find_header(top, recognise))}
     if not found:
         raise NoHeader(row for top in tops.values() for row in top)
     if len(found) > 1:
         raise InputError(f"Sheets {quoted(found)} all hold monitors. Choose one with sheet=.")
-    ((name, start),) = found.items()
-    cells = sheets[name].set_axis(pd.RangeIndex(1, 1 + len(sheets[name]), name="line"))
-    return _under_header(cells.iloc[start:])
+    ((title, (start, columns)),) = found.items()
+    body = sheets[title].iloc[start + 1 :, columns].rename(lambda row: row + 1).rename_axis("line")
+    return _table(name, tops[title], start, delimited.as_cells(body).set_axis(columns, axis=1))
 
 
-def check_size(size: int) -> None:
-    """Refuse a file that is past the limit."""
-    if size > MAX_BYTES:
-        raise InputError(f"It is larger than {MAX_BYTES / 1e9:g} GB. Split it, or use Parquet.")
+def from_frame(name: str, frame: pd.DataFrame, recognise: Recognise) -> Table:
+    """The table of values that have types already."""
+    rows = [[str(each) for each in frame.columns]]
+    if not (found := _find_header(rows, recognise)):
+        raise NoHeader(rows)
+    cells = delimited.as_cells(frame.iloc[:, found[1]]).set_axis(found[1], axis=1)
+    return _table(name, rows, 0, cells)
 
 
-def _under_header(cells: pd.DataFrame) -> pd.DataFrame:
-    """Name the columns. Drop empty rows and columns, repeated headers and notes."""
-    cells = cells.fillna("").apply(lambda column: column.str.strip())
-    header, body = cells.iloc[0], cells.iloc[1:]
-    filled = (body != "").sum(axis=1)
-    remark = (filled == 1) & body.iloc[:, 0].str.contains(r"^#|\w:? +\S")
-    body = body[(filled > 0) & ~remark & (body != header).any(axis=1)]
+def _read_records(name: str, raw: bytes, recognise: Recognise) -> Table:
+    """A list of records, alone or in an answer of EPA's API."""
+    try:
+        records: Any = json.loads(decode(raw))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"It is not valid JSON: {error}.") from None
+    if isinstance(records, dict):
+        answer, records = records, records.get("Data", records.get("Body"))
+        if not records and "Header" in answer:
+            said = re.findall(r"'(?:status|error)': \[?'(.*?)'", str(answer["Header"]))
+            raise InputError(f"It is an answer without data: {quoted(said)}.")
+    if not isinstance(records, list) or not all(isinstance(each, dict) for each in records):
+        raise InputError("It is JSON, but no list of records.")
+    return from_frame(name, pd.DataFrame(records, dtype=object), recognise)
 
-    body = body.loc[:, (header != "") | (body != "").any()]
-    names = [_tidy(header[column]) or f"column_{column + 1}" for column in body.columns]
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"Several columns are named {quoted(repeated)}. Rename them.")
-    return body.set_axis(names, axis=1)
+
+def _read(
+    name: str, stream: IO[bytes], size: int | None, recognise: Recognise, sheet: str | None
+) -> Table:
+    suffix = PurePath(name.lower().removesuffix(".gz")).suffix
+    whole = suffix == ".json" or suffix in _WORKBOOKS
+    _check_size(size or 0, MAX_WHOLE_BYTES if whole else MAX_BYTES)
+    if not whole:
+        return _read_text(name, stream, size, recognise)
+    raw = b"".join(_counted(iter(lambda: stream.read(10**7), b""), size, MAX_WHOLE_BYTES))
+    if suffix == ".json":
+        return _read_records(name, raw, recognise)
+    return _read_workbook(name, raw, recognise, sheet)
 
 
-def give_types(table: pd.DataFrame, decimal: str | None, dayfirst: bool | None) -> pd.DataFrame:
-    """Turn columns of text into numbers, dates or truth values, where all their cells fit."""
-    codes, distinct, numeric = {}, {}, {}
-    for name in table.columns:
-        if pd.api.types.infer_dtype(table[name]) == "string":
-            codes[name], values = pd.factorize(table[name], use_na_sentinel=False)
-            text = pd.Series(values, dtype="string")
-            present = text[~is_missing(text)]
-            if found := readings(text):
-                numeric[name] = found
-            elif present.str.lower().isin(["true", "false"]).all() and len(present) == len(text):
-                distinct[name] = (text.str.lower() == "true").astype(bool)
-            elif looks_like_dates(present).all() and (
-                (dates := parse_dates(text, name, dayfirst)).count() == len(present)
-            ):
-                distinct[name] = dates
-            else:
-                distinct[name] = pd.Series(values.to_numpy(object, na_value=None)).replace(
-                    {"": None}
-                )
-    for name, numbers in choose_readings(numeric, decimal).items():
-        distinct[name] = numbers_as_dates(numbers, name)
+@contextmanager
+def _unpacking() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"It cannot be read: {error}.") from None
 
-    typed = table.copy()
-    for name, values in distinct.items():
-        typed[name] = values.take(codes[name]).set_axis(table.index)
-    return typed
+
+def packed(path: Path) -> list[zipfile.ZipInfo]:
+    """A zip archive's members, without what an operating system adds."""
+    with _unpacking(), zipfile.ZipFile(path) as archive:
+        members = archive.infolist()
+    _check_size(sum(each.file_size for each in members), MAX_BYTES)
+    return [each for each in members if not PurePath(each.filename).name.startswith(".")]
+
+
+def read_tables(path: Path, recognise: Recognise, sheet: str | None = None) -> Iterator[Table]:
+    """A file's table, or those of the files in a zip archive."""
+    if path.suffix.lower() != ".zip":
+        zipped = path.suffix.lower() == ".gz"
+        opener: Any = gzip.open if zipped else open
+        with _unpacking(), opener(path, "rb") as stream:
+            table = _read(
+                path.name, stream, None if zipped else path.stat().st_size, recognise, sheet
+            )
+        yield table
+        return
+    members = [x for x in packed(path) if PurePath(x.filename).suffix.lower() in _PACKED]
+    members = [x for x in members if "readme" not in x.filename.lower()]
+    if not members:
+        raise InputError("The archive holds no table.")
+    for member in members:
+        with _unpacking(), zipfile.ZipFile(path) as archive, archive.open(member) as stream:
+            try:
+                table = _read(member.filename, stream, member.file_size, recognise, sheet)
+            except NoHeader:
+                raise
+            except InputError as error:
+                raise about(member.filename, error) from None
+        yield table

@@ -17,6 +17,8 @@ from bayesaq.programs.terms import Term
 #: Cells are this many to a range, within limits on their number in one epoch and in all.
 _CELLS_A_RANGE = 5
 _LEAST_CELLS, _MOST_CELLS, _ALL_CELLS = 300, 900, 1300
+#: In a larger network the centres stand for the sites, to save memory.
+_MOST_SITE_NODES = 400
 _MOST_EPOCHS = 3
 #: An epoch is short enough if its ends correlate so well.
 _PERSISTENCE = 0.8
@@ -26,7 +28,7 @@ _WAVES = 24
 
 
 class Cells(NamedTuple):
-    """The ground, gathered into cells within which the field counts as level."""
+    """The ground, gathered into square cells."""
 
     log_areas: Array  #: (cells,) from the number of the ground's places in each
     covariates: Array  #: (cells, places, covariates)
@@ -44,11 +46,23 @@ class Spells(NamedTuple):
     closed: Array  #: whether it then closed
 
 
+class Nodes(NamedTuple):
+    """Where each epoch's intensity is read: at the cells' centres, and at the sites that opened.
+
+    Those of one cell share its area (Berman and Turner 1992). So a preference within a cell counts.
+    """
+
+    epochs: Array  #: (epochs, nodes) which is each one's
+    cells: Array
+    log_shares: Array
+    openings: Array  #: how many sites
+
+
 class Choices(NamedTuple):
-    """The data of the siting model, which reads the field in each epoch's cells, then in spells."""
+    """The data of the siting model, which reads the field at the nodes and then in the spells."""
 
     cells: Cells
-    openings: Array  #: (epochs, cells) how many sites
+    nodes: Nodes
     covariates: Array  #: summed over the real sites
     spells: Spells
 
@@ -114,6 +128,16 @@ def _cells(ground: Ground, owners: np.ndarray, centres: np.ndarray, waves: int) 
     )
 
 
+def _nodes(opening: np.ndarray, homes: np.ndarray, cells: int) -> tuple[Nodes, np.ndarray]:
+    """From each site's epoch and cell. Also returns the sites that are nodes."""
+    slots, count = opening * cells + homes, (opening.max() + 1) * cells
+    own = np.arange(len(slots) if len(slots) <= _MOST_SITE_NODES else 0)
+    every = np.append(np.arange(count), slots[own])
+    openings = np.append(np.bincount(np.delete(slots, own), minlength=count), np.ones(len(own)))
+    epochs = every // cells == np.arange(opening.max() + 1)[:, None]
+    return Nodes(epochs, every % cells, -np.log(np.bincount(every)[every]), openings), own
+
+
 def _spells(history: History, epochs: np.ndarray) -> tuple[Spells, np.ndarray, list[np.ndarray]]:
     """With each one's site and its weights on the times. There are none if no site closed."""
     every, belongs = np.arange(len(epochs)), np.eye(epochs[-1] + 1)[epochs]
@@ -135,15 +159,14 @@ def arrange(
     range_ = min(terms[index].factors[0].parameter for index in sites.field.terms)
     owners = _gather(ground, range_, len(busy))
     centres = pd.Series(ground.places).groupby(owners).mean().to_numpy()
-    openings = np.zeros((len(busy), len(centres)))
-    np.add.at(openings, (opening, owners[ground.homes]), 1)
+    nodes, at_sites = _nodes(opening, owners[ground.homes], len(centres))
 
     opened = np.bincount(history.first, minlength=len(epochs))
     by_epoch = [_over_time(history.periods, opened * (epochs == each)) for each in busy]
     spells, spell_sites, by_spell = _spells(history, epochs)
-    places = np.append(np.tile(centres, len(busy)), sites.places[spell_sites])
-    weights = np.vstack([np.repeat(by_epoch, len(centres), axis=0), *by_spell])
+    places = np.hstack([*[centres] * len(busy), sites.places[at_sites], sites.places[spell_sites]])
+    weights = np.vstack([nodes.epochs.T @ np.array(by_epoch), *by_spell])
 
     cells = _cells(ground, owners, centres, _WAVES * clustering)
     chosen = ground.covariates.to_numpy()[ground.homes].sum(axis=0)
-    return Choices(cells, openings, chosen, spells), _averages(sites, places, weights)
+    return Choices(cells, nodes, chosen, spells), _averages(sites, places, weights)

@@ -44,17 +44,19 @@ def _clustering(cells: Cells) -> tuple[Array, Array]:
 
 def _openings(field: Array, sd: Array, choices: Choices) -> None:
     """A log-Gaussian Cox process in each epoch, given how many sites opened in it."""
-    cells, log_areas = choices.cells, choices.cells.log_areas
-    clusters, own_sd = _clustering(cells) if cells.waves.size else (0, 0)
+    cells, nodes, log_areas = choices.cells, choices.nodes, choices.cells.log_areas
+    clusters, own_sd = _clustering(cells) if cells.waves.size else (0 * log_areas, 0)
     # Clusters of the siting's own overlap the field by chance, so they call for more doubt.
     credence = _DOUBTFUL_SD + (_PREFERENCE_SD - _DOUBTFUL_SD) / (1 + 5 * own_sd**2)
-    log_intensity = numpyro.sample("preference", Normal(0, credence * sd)) * field + clusters
+    preference = numpyro.sample("preference", Normal(0, credence * sd))
+    log_intensity = preference * field + clusters[nodes.cells]
     if len(choices.covariates):
         effects = numpyro.sample("effects", Normal(0, EFFECT_SD).expand(choices.covariates.shape))
         log_areas = jax.nn.logsumexp(cells.covariates @ effects, 1, where=cells.present)
         numpyro.factor("covariates", choices.covariates @ effects)
-    totals = jax.nn.logsumexp(log_intensity + log_areas, axis=1, keepdims=True)
-    numpyro.factor("openings", (choices.openings * (log_intensity - totals)).sum())
+    log_masses = log_intensity + log_areas[nodes.cells] + nodes.log_shares
+    totals = jax.nn.logsumexp(jnp.where(nodes.epochs, log_masses, -jnp.inf), axis=1)
+    numpyro.factor("openings", nodes.openings @ (log_intensity - totals @ nodes.epochs))
 
 
 def _closures(field: Array, sd: Array, spells: Spells) -> None:
@@ -75,7 +77,7 @@ def siting(given_readings: Field, choices: Choices) -> None:
     """
     mean, root, sd = given_readings
     field = mean + root @ _white("field", len(mean))
-    cells = choices.openings.size
-    _openings(field[:cells].reshape(choices.openings.shape), sd, choices)
+    nodes = len(choices.nodes.cells)
+    _openings(field[:nodes], sd, choices)
     if len(choices.spells.kept):
-        _closures(field[cells:], sd, choices.spells)
+        _closures(field[nodes:], sd, choices.spells)

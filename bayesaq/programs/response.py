@@ -8,6 +8,8 @@ from scipy import special
 
 from bayesaq.algebra.mixtures import Mixture
 from bayesaq.data.columns import column, numbers, refuse, refuse_codes
+from bayesaq.data.units import mixed_up
+from bayesaq.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Response:
     def observed(self, table: pd.DataFrame) -> pd.Series:
         """The checked readings on the data's scale, with NaN where there is none."""
         values = numbers(column(table, self.column))
+        if mixed := mixed_up(table, self.column):
+            raise InputError(f"Column {self.column!r} mixes {mixed}.")
         refuse_codes(values)
         shifted = values + self.shift
         if self.transform == "log":

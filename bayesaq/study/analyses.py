@@ -120,7 +120,13 @@ def _correction(
         )
         return Chapter(
             "Correction for the siting",
-            [joint.statement, summary, words, means, partial(joint.plot_maps, **mapping)],
+            [
+                joint.statement,
+                summary.drop(columns=["ess", "r_hat"]),
+                words,
+                means,
+                partial(joint.plot_maps, **mapping),
+            ],
             {"correction": dict(summary["mean"])},
             {"corrected_fit.nc": joint, "means.csv": means.reset_index()},
             ["the joint model"] * (not joint.converged),

@@ -14,6 +14,7 @@ from matplotlib import pyplot
 from matplotlib.figure import Figure
 
 import bayesaq as aq
+from bayesaq.data.audit import KEY
 from bayesaq.data.columns import column
 from bayesaq.data.times import as_times, plain_times
 from bayesaq.files import replacing
@@ -22,7 +23,7 @@ from bayesaq.programs.prior_text import describe_prior
 from bayesaq.study.analyses import Chapter
 from bayesaq.study.spec import Study
 from bayesaq.validation.results import PLOTS
-from bayesaq.wording import rounded, short
+from bayesaq.wording import listing, rounded, short
 
 _MOST_MAPS = 4
 _METHODS = {
@@ -49,10 +50,12 @@ def _number(value: float, sd: float) -> str:
     return f"{value:,.{max(1 - int(np.floor(np.log10(sd))), 0)}f}"
 
 
-def _facts(model: aq.Model, file: Path) -> dict[str, str]:
+def _facts(model: aq.Model, files: list[Path]) -> dict[str, str]:
     least, median, most = model.response.observed(model.data).quantile([0, 0.5, 1])
+    audit = model.table.attrs.get(KEY, {})
     facts = {
-        "File": file.name,
+        "Files": listing([each.name for each in files]),
+        **{f"Rows: {reason}": f"{count:,}" for reason, count in audit.items() if len(audit) > 2},
         "Readings": f"{len(model.data):,}",
         "Rows left out for lack of a response": f"{len(model.left_out):,}",
         "Sites": f"{len(model.encoder.sites):,}",
@@ -76,7 +79,7 @@ def _maps(surface: xr.Dataset | None) -> list[Figure]:
 
 def _cell(value: Any) -> str:
     if not isinstance(value, float):
-        return short(value)
+        return value if isinstance(value, str) else short(value)
     return "" if np.isnan(value) else rounded(value)
 
 

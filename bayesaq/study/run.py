@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 import bayesaq as aq
+from bayesaq.averaging.tables import read_and_average
 from bayesaq.data.columns import match_column
 from bayesaq.data.export import write_csv
 from bayesaq.files import PathLike
@@ -56,7 +57,7 @@ def _read(table: spec.Table, like: spec.Table) -> gpd.GeoDataFrame:
         for each in (table, like)
     ]
     options[1].pop("sheet", None)
-    return aq.read_monitors(table.path, **(options[0] or options[1]))
+    return aq.read_monitors(table.path, raw=True, **(options[0] or options[1]))
 
 
 def _mesh(section: spec.MeshSection, monitors: Any, region: Any, inputs: list[Path]) -> Any:
@@ -102,7 +103,8 @@ def run_study(path: PathLike, out: PathLike) -> Results:
     """Run a study file, and write its fit, tables, maps and report to the folder ``out``."""
     inputs: list[Path] = []
     study, folder = spec.read_toml(path, spec.Study, inputs), Path(out).expanduser()
-    monitors = aq.read_monitors(study.data.path, **study.data.arguments("path"))
+    averaging = study.average.arguments() if study.average else None
+    monitors = read_and_average(study.data.path, study.data.arguments("path"), averaging)
     if study.model.history:
         if match_column(monitors, "history"):
             raise aq.InputError("The data has a column 'history' already. Rename it.")

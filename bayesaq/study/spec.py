@@ -72,6 +72,43 @@ class Table(Section):
     sheet: str | None = None
 
 
+class DataSection(Table):
+    """Files for `read_monitors`, with the options for an agency's."""
+
+    path: Several[File]  # type: ignore[assignment]
+    raw: bool = False
+    pollutant: Several[str | int] | None = None
+    start: int | date | str | None = None
+    end: int | date | str | None = None
+    region: File | None = None
+    sites: Several[File] | None = None
+    to_unit: str | None = None
+    metric: str | None = None
+    events: str = "included"
+    fallback: bool = True
+    duration: str | None = None
+    standard: str | int | None = None
+    method: Several[str | int] | None = None
+    incomplete: str = "years"
+
+
+class AverageSection(Section):
+    """The arguments of `average`."""
+
+    period: str
+    metric: str | None = None
+    instruments: str = "keep"
+    incomplete: str = "drop"
+    min_hours: int = 18
+    min_days: int | None = None
+    max_gap: int = 45
+    first_hour: int = 0
+    zone: str | None = None
+    stamps: str = "start"
+    value: str = "value"
+    time: str | None = None
+
+
 class ModelSection(Section):
     formula: str
     region: File | None = None
@@ -171,7 +208,8 @@ class CorrectionSection(SitingSection):
 class Study(Section):
     title: str = "Air pollution study"
     description: str = ""
-    data: Table
+    data: DataSection
+    average: AverageSection | None = None
     model: ModelSection
     mesh: MeshSection = MeshSection()
     fit: FitSection = FitSection()

@@ -1,7 +1,9 @@
-"""Reading a table of monitor readings into points."""
+"""A table of the user's own: finding its coordinates, and making points of them."""
 
 import re
+import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +15,16 @@ import pyarrow.parquet
 import pyproj
 
 from bayesaq.data import tables
-from bayesaq.data.columns import complete, numbers
-from bayesaq.errors import InputError, about, check_choice
-from bayesaq.files import PathLike, existing
+from bayesaq.data.columns import complete, match_column, numbers
+from bayesaq.data.types import give_types
+from bayesaq.data.units import mixed_up
+from bayesaq.errors import DataWarning, InputError, check_choice
 from bayesaq.geography.plane import Plane, as_crs
 from bayesaq.geography.points import check_network, check_points
 from bayesaq.geography.regions import read_gis
 from bayesaq.wording import quoted
 
-_WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
-_GIS = {".geojson", ".json", ".gpkg", ".shp", ".zip", ".fgb", ".gml", ".kml", ".gdb"}
+_GIS = {".geojson", ".gpkg", ".shp", ".fgb", ".gml", ".kml", ".gdb"}
 _DEGREES = ("longitude|long|lon|lng", "latitude|lat")
 _PROJECTED = ("x|easting|east|utmx|xcoord", "y|northing|north|utmy|ycoord")
 #: Words around a coordinate's name that do not change its meaning.
@@ -119,65 +121,66 @@ def _locate(
     return gpd.GeoDataFrame(table, geometry=gpd.points_from_xy(*xy.T), crs=crs)
 
 
-def _read_table(path: Path, is_header: tables.IsHeader, sheet: str | None) -> pd.DataFrame:
+def _is_gis(path: Path) -> bool:
     suffix = path.suffix.lower()
-    if suffix in _GIS:
-        return read_gis(path)
-    if suffix == ".parquet":
-        try:
-            geographic = b"geo" in (pyarrow.parquet.read_schema(path).metadata or {})
-            return read_gis(path) if geographic else pd.read_parquet(path)
-        except (pyarrow.ArrowException, OSError) as error:
-            raise InputError(f"It cannot be read as Parquet: {error}") from None
-    tables.check_size(path.stat().st_size)
-    if suffix in _WORKBOOKS:
-        return tables.read_workbook(path, is_header, sheet)
-    return tables.read_text(path, is_header)
+    if suffix == ".zip":
+        return any(
+            Path(x.filename).suffix.lower() in (*_GIS, ".gdbtable") for x in tables.packed(path)
+        )
+    if suffix == ".json":
+        with path.open("rb") as file:
+            return bool(
+                re.search(rb'"(features|Feature(Collection)?|Topology)"', file.read(10_000))
+            )
+    return suffix in _GIS
 
 
-def read_monitors(
-    source: PathLike | pd.DataFrame,
-    *,
-    x: str | None = None,
-    y: str | None = None,
-    crs: Any = None,
-    unit: str | None = None,
-    dayfirst: bool | None = None,
-    decimal: str | None = None,
-    sheet: str | None = None,
-) -> gpd.GeoDataFrame:
-    """Read readings, one to a row, as a GeoDataFrame of points.
+def read_typed(path: Path) -> pd.DataFrame | None:
+    """The table of a Parquet or GIS file, whose columns have types. None for any other file."""
+    if path.suffix.lower() != ".parquet":
+        return read_gis(path) if _is_gis(path) else None
+    try:
+        geographic = b"geo" in (pyarrow.parquet.read_schema(path).metadata or {})
+        return read_gis(path) if geographic else pd.read_parquet(path)
+    except (pyarrow.ArrowException, OSError) as error:
+        raise InputError(f"It cannot be read as Parquet: {error}") from None
 
-    Parameters
-    ----------
-    source
-        A CSV or other delimited file (also gzipped), a workbook, a Parquet file, a GIS file of
-        points, or a DataFrame. Titles above the header and empty rows are passed over.
-    x, y
-        The coordinate columns. By default they are found by name.
-    crs
-        Their CRS. Columns named as longitude and latitude need none.
-    unit : {"m", "km"}
-        The unit of projected coordinates, where it is not the CRS's own.
-    dayfirst
-        Whether 01/02/2019 is in February. Needed only if no date in the column tells.
-    decimal : {".", ","}
-        The decimal mark. Needed only if no number in the file tells.
-    sheet
-        The sheet of a workbook. Needed only if several hold monitors.
-    """
-    crs = None if crs is None else as_crs(crs)
-    if unit is not None:
-        check_choice("unit", unit, ("m", "km"))
-    if decimal is not None:
-        check_choice("decimal", decimal, (".", ","))
 
-    def points(table: pd.DataFrame) -> gpd.GeoDataFrame:
+@dataclass
+class Spelling:
+    """How a table is written. See `read_monitors`."""
+
+    x: str | None = None
+    y: str | None = None
+    crs: Any = None
+    unit: str | None = None
+    dayfirst: bool | None = None
+    decimal: str | None = None
+    sheet: str | None = None
+
+    def __post_init__(self) -> None:
+        self.crs = None if self.crs is None else as_crs(self.crs)
+        if self.unit is not None:
+            check_choice("unit", self.unit, ("m", "km"))
+        if self.decimal is not None:
+            check_choice("decimal", self.decimal, (".", ","))
+
+    def recognise(self, header: Sequence[str]) -> Sequence[int] | None:
+        """Every column, if some are coordinates."""
+        found = _coordinate_columns(header, (self.x, self.y), self.crs)
+        return range(len(header)) if found else None
+
+    def lacks(self, names: Sequence[str]) -> InputError:
+        """The error for a table without coordinates."""
+        return _no_coordinates(names, self.x, self.y)
+
+    def points(self, table: pd.DataFrame) -> gpd.GeoDataFrame:
+        """The table with types and points."""
         if table.empty:
             raise InputError("The table has no rows of data.")
-        table = tables.give_types(table, decimal, dayfirst)
-        if not isinstance(table, gpd.GeoDataFrame) or x or y:
-            table = _locate(pd.DataFrame(table), x, y, crs, unit)
+        table, crs = give_types(table, self.decimal, self.dayfirst), self.crs
+        if not isinstance(table, gpd.GeoDataFrame) or self.x or self.y:
+            table = _locate(pd.DataFrame(table), self.x, self.y, crs, self.unit)
         elif crs is not None:
             if table.crs is not None and not crs.equals(table.crs, ignore_axis_order=True):
                 raise InputError(
@@ -187,15 +190,7 @@ def read_monitors(
         elif table.crs is None:
             raise InputError("It states no CRS. Pass crs=.")
         check_network(check_points(table, "monitors").geometry)
+        long = any(match_column(table, name) for name in ("pollutant", "parameter"))
+        if not long and (mixed := mixed_up(table, None)):
+            warnings.warn(f"The table mixes {mixed}.", DataWarning, stacklevel=5)
         return table
-
-    if isinstance(source, pd.DataFrame):
-        return points(source)
-    path = existing(source)
-    try:
-        table = _read_table(path, lambda row: bool(_coordinate_columns(row, (x, y), crs)), sheet)
-        return points(table).reset_index(drop=table.index.name in (None, "line"))
-    except tables.NoHeader as error:
-        raise InputError(f"{source}: {_no_coordinates(error.likeliest, x, y)}") from None
-    except InputError as error:
-        raise about(source, error) from None

@@ -1,0 +1,1 @@
+"""Monitor files as agencies publish them, read into one kind of table."""

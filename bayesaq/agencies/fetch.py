@@ -1,0 +1,121 @@
+"""Downloading EPA's AirData files."""
+
+import time
+import urllib.error
+import urllib.request
+import zipfile
+import zlib
+from datetime import date
+from http.client import HTTPException
+from pathlib import Path
+from typing import Any
+
+from platformdirs import user_cache_path
+
+from bayesaq import __version__, progress
+from bayesaq.agencies.aqs import PARAMETERS
+from bayesaq.agencies.options import several
+from bayesaq.data.tables import packed
+from bayesaq.data.units import pollutant_name
+from bayesaq.errors import InputError, check_choice, check_count
+from bayesaq.files import PathLike, replacing
+from bayesaq.wording import quoted
+
+AIRDATA = "https://aqs.epa.gov/aqsweb/airdata"
+#: AirData's largest files are a tenth of this.
+MAX_BYTES = 2_000_000_000
+#: The seconds to wait before each further try, and for a server that has gone quiet.
+_WAITS, _PATIENCE = (1, 3, 10), 60
+_FIRST_YEAR = 1980
+_METADATA = ("sites", "monitors")
+
+
+def _names(pollutant: Any, years: Any, period: str) -> list[str]:
+    check_choice("period", period, ("annual", "daily", "hourly"))
+    names = []
+    for each in several(pollutant) or []:
+        name = pollutant_name(each)
+        if name in _METADATA:
+            names.append(f"aqs_{name}.zip")
+            continue
+        if name not in PARAMETERS and not (name.isascii() and name.isdigit() and len(name) == 5):
+            known = quoted([*PARAMETERS, *_METADATA], 9)
+            raise InputError(
+                f"The pollutant is {each!r}; give one of {known}, or a parameter code."
+            )
+        if not several(years):
+            raise InputError(f"Give the years of {each} to fetch.")
+        for year in several(years) or []:
+            check_count("A year", year, _FIRST_YEAR)
+            if year > date.today().year:
+                raise InputError(f"The year {year} has not begun.")
+            stem = "conc_by_monitor" if period == "annual" else PARAMETERS.get(name, name)
+            names.append(f"{period}_{stem}_{year}.zip")
+    return list(dict.fromkeys(names))
+
+
+def _download(url: str, path: Path) -> None:
+    """One try. The file appears only once it has come whole."""
+    request = urllib.request.Request(url, headers={"User-Agent": f"bayesaq/{__version__}"})
+    with urllib.request.urlopen(request, timeout=_PATIENCE) as answer, replacing(path) as scratch:
+        size = answer.length
+        with scratch.open("wb") as file, progress.bar(path.name, size) as advance:
+            while (size or 0) <= MAX_BYTES >= file.tell() and (piece := answer.read(1 << 18)):
+                advance(file.write(piece))
+            if max(size or 0, file.tell()) > MAX_BYTES:
+                raise InputError(f"{url} is larger than {MAX_BYTES / 1e9:g} GB.")
+        with zipfile.ZipFile(scratch) as archive:
+            packed(scratch)
+            if archive.testzip():
+                raise zipfile.BadZipFile("a checksum is wrong")
+
+
+def _insist(url: str, path: Path) -> None:
+    for wait in (*_WAITS, None):
+        try:
+            return _download(url, path)
+        except (OSError, HTTPException, EOFError, zipfile.BadZipFile, zlib.error) as error:
+            status = error.code if isinstance(error, urllib.error.HTTPError) else None
+            if status == 404:
+                raise InputError(f"There is no {url}. Check the pollutant and the year.") from None
+            if wait is None or (status and status < 500 and status not in (408, 429)):
+                raise OSError(f"{url} could not be fetched: {error}") from None
+            progress.note(f"{path.name}: {error}. Trying again.")
+            time.sleep(wait)
+
+
+def fetch(
+    pollutant: Any,
+    years: Any = None,
+    period: str = "daily",
+    *,
+    folder: PathLike | None = None,
+    refresh: bool = False,
+    url: str | None = None,
+) -> list[Path]:
+    """Download AirData files, unless they are there already, and return their paths.
+
+    Parameters
+    ----------
+    pollutant
+        As in `read_aqs`; or "sites" or "monitors" for those lists, which take no years.
+    years
+        One or several.
+    period : {"annual", "daily", "hourly"}
+        An annual file holds every pollutant.
+    folder
+        By default, one in the user's cache.
+    refresh
+        Whether to download files again. EPA revises them twice a year.
+    url
+        Of the folder that has the files, for a mirror.
+    """
+    url = url or AIRDATA
+    if not url.startswith(("https://", "http://")):
+        raise InputError(f"url is {url!r}; it must start with https:// or http://.")
+    home = user_cache_path("bayesaq") / "airdata" if folder is None else Path(folder).expanduser()
+    paths = [home / name for name in _names(pollutant, years, period)]
+    for path in paths:
+        if refresh or not zipfile.is_zipfile(path):
+            _insist(f"{url.rstrip('/')}/{path.name}", path)
+    return paths

@@ -1,0 +1,257 @@
+"""Reading monitor files, whatever their layout."""
+
+import glob
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
+
+import geopandas as gpd
+import pandas as pd
+
+from bayesaq.agencies import aqs, long, sites, tidy, wide
+from bayesaq.agencies.cells import Sheet
+from bayesaq.agencies.options import Options, several
+from bayesaq.agencies.records import Records
+from bayesaq.data import audit, plain, tables
+from bayesaq.errors import InputError, about
+from bayesaq.files import existing
+from bayesaq.wording import quoted
+
+
+class _Layout(NamedTuple):
+    recognise: tables.Recognise
+    read: Callable[[Sheet], Any]
+
+
+_AQS = [_Layout(aqs.recognise, aqs.read), _Layout(sites.is_metadata, sites.read_metadata)]
+_LAYOUTS = [
+    *_AQS,
+    _Layout(long.is_openaq, long.read_openaq),
+    _Layout(long.is_eea, long.read_eea),
+    _Layout(long.is_embassy, long.read_embassy),
+    _Layout(wide.is_airnow, wide.read_airnow),
+    _Layout(wide.is_ukair, wide.read_ukair),
+    _Layout(wide.is_nsw, wide.read_nsw),
+    _Layout(wide.is_cpcb_report, wide.read_cpcb_report),
+    _Layout(wide.is_cpcb_series, wide.read_cpcb_series),
+]
+_NOT_AQS = (
+    "It is no AQS file: those have the columns State Code, County Code, Site Num, Parameter Code, "
+    "POC, Units of Measure, a year or date, and a mean or measurement. read_monitors reads others."
+)
+
+
+def _sources(given: Any) -> list[Any]:
+    """Tables and paths, with patterns such as ``daily_*.zip`` expanded."""
+    found = []
+    for each in [given] if isinstance(given, pd.DataFrame) else several(given) or []:
+        if isinstance(each, pd.DataFrame):
+            found.append(each)
+        elif not isinstance(each, str | os.PathLike):
+            raise InputError(f"{each!r} is neither a path nor a DataFrame.")
+        else:
+            pattern = os.path.expanduser(str(each))
+            matches = [] if os.path.exists(pattern) else sorted(glob.glob(pattern))
+            found += [existing(path) for path in matches or [pattern]]
+    if not found:
+        raise InputError("There is no file to read.")
+    return found
+
+
+@dataclass(frozen=True)
+class _Reader:
+    layouts: Sequence[_Layout]
+    spelling: plain.Spelling
+    only: bool = False  #: whether nothing but those layouts will do
+
+    def _recognise(self, header: Sequence[str]) -> Sequence[int] | None:
+        found = (each.recognise(header) for each in self.layouts)
+        own = None if self.only else self.spelling.recognise(header)
+        return next((columns for columns in found if columns is not None), own)
+
+    @contextmanager
+    def _naming(self, source: Any) -> Iterator[None]:
+        try:
+            try:
+                yield
+            except tables.NoHeader as error:
+                found = error.likeliest
+                raise InputError(_NOT_AQS) if self.only else self.spelling.lacks(found) from None
+        except InputError as error:
+            raise error if isinstance(source, pd.DataFrame) else about(source, error) from None
+
+    def _interpret(self, table: tables.Table) -> Any:
+        sheet = Sheet(table, self.spelling.decimal, self.spelling.dayfirst)
+        for layout in self.layouts:
+            if layout.recognise(table.header) is not None:
+                if sheet.body.empty:
+                    raise InputError("The table has no rows of data.")
+                return layout.read(sheet)
+        return self.spelling.points(table.named()).reset_index(drop=True)
+
+    def parts(self, source: Any) -> Iterator[Records | gpd.GeoDataFrame]:
+        """What a source holds: an agency's readings, or finished tables."""
+        with self._naming(source):
+            frame = source if isinstance(source, pd.DataFrame) else plain.read_typed(source)
+            if frame is None:
+                found = tables.read_tables(source, self._recognise, self.spelling.sheet)
+                yield from map(self._interpret, found)
+            elif self.only or any(x.recognise([*map(str, frame)]) for x in self.layouts):
+                name = "table" if frame is source else source.name
+                yield self._interpret(tables.from_frame(name, frame, self._recognise))
+            else:
+                points = self.spelling.points(frame)
+                yield points if frame is source else points.reset_index(drop=not points.index.name)
+
+    def read(self, sources: Any, options: Options) -> gpd.GeoDataFrame:
+        records, offered, finished = [], [], []
+        for source in _sources(sources):
+            for part in self.parts(source):
+                if isinstance(part, Records):
+                    with self._naming(source):
+                        offered += tidy.narrow(part, options)
+                    records.append(part)
+                else:
+                    finished.append(part)
+        if not records:
+            return _stack(finished, options, self.only)
+        if len({"sampling" in each.series for each in records}) > 1 or (finished and not self.only):
+            raise InputError("The files are of different kinds. Read each kind on its own.")
+        if options.sites is not None:
+            lists = _Reader(_AQS[1:], self.spelling)
+            finished += [part for each in _sources(options.sites) for part in lists.parts(each)]
+        return tidy.finish(Records.stack(records), offered, finished, options)
+
+
+def _differs(value: Any, default: Any) -> bool:
+    return value is not None if default is None else value != default
+
+
+def _stack(parts: list[gpd.GeoDataFrame], options: Options, only: bool) -> gpd.GeoDataFrame:
+    """Tables that are no agency's readings, one under another."""
+    given = [x.name for x in fields(Options) if _differs(getattr(options, x.name), x.default)]
+    if given := [name for name in given if name != "pollutant" or not only]:
+        raise InputError(
+            f"{quoted(given)} can be chosen only in an agency's readings, and this is a plain "
+            "table. Filter it with pandas."
+        )
+    if len(parts) == 1:
+        parts[0].attrs.setdefault(audit.KEY, {"read": len(parts[0]), "kept": len(parts[0])})
+        return parts[0]
+    if differing := set.union(*(set(x) ^ set(parts[0]) for x in parts)):
+        raise InputError(f"Only some of the files have the columns {quoted(sorted(differing))}.")
+    table = pd.concat([each.to_crs(parts[0].crs) for each in parts], ignore_index=True)
+    table.attrs = {audit.KEY: {"read": len(table), "kept": len(table)}}
+    return table
+
+
+def read_aqs(
+    paths: Any,
+    pollutant: Any = "pm25",
+    *,
+    region: Any = None,
+    start: Any = None,
+    end: Any = None,
+    sites: Any = None,
+    to_unit: str | None = None,
+    metric: str | None = None,
+    events: str = "included",
+    fallback: bool = True,
+    duration: str | None = None,
+    standard: str | int | None = None,
+    method: Any = None,
+    incomplete: str = "years",
+    dayfirst: bool | None = None,
+    decimal: str | None = None,
+) -> gpd.GeoDataFrame:
+    """Read EPA's monitor data, with one row for each instrument and period.
+
+    The columns are site, poc, time, value and unit, and more that describe them. `audit` says how
+    many rows were left out, and why.
+
+    Parameters
+    ----------
+    paths
+        One or several, or a pattern: AirData's annual, daily or hourly files, zipped or not,
+        exports of the daily download tool, or the API's JSON.
+    pollutant
+        "pm25", "pm10", "o3", "no2", "so2", "co", a parameter code, or a list of them. None is all
+        six.
+    region
+        Polygons to keep the sites of.
+    start, end
+        The first and last year, month or day to keep, such as 2019 or "2019-06".
+    sites
+        Tables whose columns are added, such as AQS's files of sites and of monitors.
+    to_unit
+        A unit to convert to.
+    metric : {"mean", "max8", "max1", "mean8"}
+        The mean, or the daily maximum over 8 hours or 1. By default "max8" for ozone's daily and
+        annual summaries, and else the mean.
+    events : {"included", "excluded", "concurred"}
+        Whether exceptional events count. "concurred" excludes those that EPA agreed to.
+    fallback
+        Whether an instrument that lacks that summary gives its nearest one, or is left out.
+    duration, standard
+        A part of the name of the only sample duration, or standard, to use.
+    method
+        The codes, or parts of the names, of the only methods to use.
+    incomplete : {"years", "keep", "drop"}
+        By default incomplete years are kept, with ``complete`` false, and incomplete days are not.
+    dayfirst, decimal
+        As in `read_monitors`.
+    """
+    given = locals()
+    options = Options(**{each.name: given[each.name] for each in fields(Options)})
+    spelling = plain.Spelling(dayfirst=dayfirst, decimal=decimal)
+    return _Reader(_AQS, spelling, only=True).read(paths, options)
+
+
+def read_monitors(
+    source: Any,
+    *,
+    x: str | None = None,
+    y: str | None = None,
+    crs: Any = None,
+    unit: str | None = None,
+    dayfirst: bool | None = None,
+    decimal: str | None = None,
+    sheet: str | None = None,
+    raw: bool = False,
+    **options: Any,
+) -> gpd.GeoDataFrame:
+    """Read readings as a GeoDataFrame of points.
+
+    A table of your own, with a reading to a row, keeps its columns. An export of AQS, AirNow,
+    OpenAQ, the EEA, UK-AIR, India's CPCB or New South Wales becomes a table like `read_aqs`'s.
+
+    Parameters
+    ----------
+    source
+        A CSV or other delimited file (also zipped), a workbook, a Parquet file, a GIS file of
+        points, or a DataFrame; or several, or a pattern. Titles and empty rows are passed over.
+    x, y
+        The coordinate columns. By default they are found by name.
+    crs
+        Their CRS. Columns named as longitude and latitude need none.
+    unit : {"m", "km"}
+        The unit of projected coordinates, where it is not the CRS's own.
+    dayfirst
+        Whether 01/02/2019 is in February. Needed only if no date in the column tells.
+    decimal : {".", ","}
+        The decimal mark. Needed only if no number in the file tells.
+    sheet
+        The sheet of a workbook. Needed only if several hold monitors.
+    raw
+        Whether to take an agency's file as a table of your own, with all its rows and columns.
+    options
+        For an agency's file, those of `read_aqs`. ``sites`` places sites that have no coordinates,
+        and x, y, crs and unit then describe that table.
+    """
+    names = [each.name for each in fields(Options)]
+    if unknown := set(options) - set(names):
+        raise InputError(f"There is no option {quoted(unknown)}. Some are {quoted(names, 20)}.")
+    spelling = plain.Spelling(x, y, crs, unit, dayfirst, decimal, sheet)
+    return _Reader([] if raw else _LAYOUTS, spelling).read(source, Options(**options))

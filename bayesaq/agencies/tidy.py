@@ -1,0 +1,181 @@
+"""From an agency's rows to a table with one row for each instrument and period."""
+
+import warnings
+from collections.abc import Sequence
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+
+from bayesaq.agencies import aqs, sites, summaries
+from bayesaq.agencies.options import METRICS, Options, several
+from bayesaq.agencies.records import Records
+from bayesaq.data import audit, durations, units
+from bayesaq.errors import DataWarning, InputError
+from bayesaq.geography.plane import as_places
+from bayesaq.geography.points import check_points
+from bayesaq.geography.regions import as_region, covers
+from bayesaq.wording import counted, listing, quoted
+
+_INSTRUMENT = ["pollutant", "site", "parameter", "poc"]
+_LEADING = ["site", "poc", "time", "value", "unit", "pollutant", "duration", "metric"]
+_WORKING = ["longitude", "latitude", "statistic", "instrument", "sampling", "standard"]
+_SHOWN_IF_TOLD = ("name", "method", "method_code", "parameter")
+
+
+def _offered(series: pd.DataFrame) -> list[str]:
+    pairs = series[["pollutant", "parameter"]].drop_duplicates().to_numpy()
+    return sorted(f"{name} ({code})" if code else name for name, code in pairs)
+
+
+def narrow(records: Records, options: Options) -> list[str]:
+    """Drop a file's rows that are not asked for. Returns the pollutants that it had."""
+    series, offered = records.series, _offered(records.used)
+    # Of AQS's parameters, a pollutant's name means the regulatory one.
+    usual = series["pollutant"].map(aqs.PARAMETERS).fillna(series["parameter"])
+    regular = series["parameter"].isin([0]) | (series["parameter"] == usual)
+    if (asked := several(options.pollutant)) is None:
+        wanted = regular & series["pollutant"].isin(units.CRITERIA)
+        wanted |= not wanted.any()
+    else:
+        codes = [int(each) for each in asked if str(each).isdigit()]
+        named = series["pollutant"].isin([units.pollutant_name(each) for each in asked])
+        wanted = named & regular | series["parameter"].isin(codes)
+    records.drop_series("another pollutant", ~wanted)
+    if options.start is not None or options.end is not None:
+        first, last = options.span
+        records.drop("outside the period", (records["time"] < first) | (records["time"] > last))
+    if "sampling" in series:
+        summaries.narrow(records, options)
+    records.drop("no value", np.isnan(records["value"]))
+    return offered
+
+
+def _one_metric(records: Records, metric: str | None) -> None:
+    series, unwanted = records.series, np.zeros(len(records.series), bool)
+    for pollutant, own in records.used.groupby("pollutant")["metric"]:
+        order = [metric] if metric else ["max8", *METRICS] if pollutant == "o3" else METRICS
+        if not (found := [each for each in order if each in set(own)]):
+            raise InputError(
+                f"The files have no {metric!r} of {pollutant}, only {quoted(own.unique())}. "
+                "average() makes any of them from hourly readings."
+            )
+        unwanted |= (series["pollutant"] == pollutant) & (series["metric"] != found[0])
+    records.drop_series("another metric", unwanted)
+
+
+def _one_unit(records: Records, unit: str | None) -> None:
+    series, used = records.series, records.used
+    if unit is not None:
+        pairs = list(zip(used["unit"], used["pollutant"], strict=True))
+        factors = {pair: units.factor(pair[0], unit, pair[1]) for pair in set(pairs)}
+        by_series = pd.Series([factors[pair] for pair in pairs], used.index).reindex(series.index)
+        records.rows["value"] *= records.spread(by_series)
+        series["unit"] = units.unit_name(unit)
+        return
+    for pollutant, own in used.groupby("pollutant")["unit"]:
+        if own.nunique() > 1:
+            raise InputError(
+                f"The readings of {pollutant} mix the units {quoted(own.unique())}. Choose one "
+                "with to_unit=."
+            )
+
+
+def _place(records: Records, tables: Sequence[gpd.GeoDataFrame], options: Options) -> None:
+    records.series["name"] = records.series["name"].astype(object)
+    for table in tables:
+        records.series = sites.join(records.series, table)
+    series = records.series
+    places = as_places(series[["longitude", "latitude"]].to_numpy(float))
+    lost = np.isnan(places)
+    records.drop_series("no coordinates", lost & (series["parameter"] > 0) & ~lost.all())
+    if len(unplaced := records.used["site"][lost[records.used.index]].unique()):
+        problem = (
+            f"{counted(len(unplaced), 'site')} without coordinates: {quoted(unplaced)}. Give "
+            "sites=, a table of their names with longitude and latitude."
+        )
+        if options.region is not None and lost.all():
+            raise InputError(f"A region cannot be applied to {problem}")
+        warnings.warn(f"The table has {problem}", DataWarning, stacklevel=5)
+    if options.region is not None:
+        polygons, inside = as_region(options.region), np.zeros(len(series), bool)
+        points = gpd.GeoSeries.from_xy(places[~lost].real, places[~lost].imag, crs=4326)
+        inside[~lost] = covers(
+            polygons.to_numpy(), as_places(points.to_crs(polygons.crs).get_coordinates().to_numpy())
+        )
+        records.drop_series("outside the region", ~inside)
+
+
+def _drop_repeats(records: Records) -> None:
+    """Sort the rows. Of those for one instrument and period, keep the last file's."""
+    slots = records.slots(_INSTRUMENT)
+    if (slots[1:] > slots[:-1]).all():
+        return
+    order = np.argsort(slots, kind="stable")
+    slots, records.rows = slots[order], records.rows.take(order).reset_index(drop=True)
+    repeated = np.append(slots[1:] == slots[:-1], False)
+    changed = np.append(np.diff(records["value"]) != 0, False)
+    records.drop("repeated", repeated & ~changed)
+    records.drop(
+        "repeated with another value, of which the last is kept",
+        (repeated & changed)[~repeated | changed],
+    )
+
+
+def _table(records: Records) -> gpd.GeoDataFrame:
+    used, rows = records.used, records.rows
+    positions = pd.Series(np.arange(len(used), dtype=np.int32), used.index)
+    at = records.spread(positions.reindex(records.series.index, fill_value=0))
+    points = gpd.points_from_xy(used["longitude"], used["latitude"], crs=4326)
+    placed = used["longitude"].notna().to_numpy() & used["latitude"].notna().to_numpy()
+    check_points(gpd.GeoSeries(points, pd.Index(used["site"]))[placed], "the sites")
+    points[~placed] = None
+
+    columns = {name: rows[name].array for name in rows if name != "series"}
+    if (used["duration"] == "year").all():
+        columns["time"] = rows["time"].dt.year.to_numpy(int)
+    for name, values in used.drop(columns=_WORKING, errors="ignore").items():
+        if values.isna().all() or (name in _SHOWN_IF_TOLD and values.isin([0, ""]).all()):
+            continue
+        text = values.dtype.kind == "O" and name != "site"
+        columns[name] = values.astype("category" if text else values.dtype).array.take(at)
+    ordered = {name: columns[name] for name in [*_LEADING, *columns]}
+    return gpd.GeoDataFrame(pd.DataFrame(ordered, copy=False), geometry=points.take(at), copy=False)
+
+
+def finish(
+    records: Records, offered: list[str], tables: Sequence[gpd.GeoDataFrame], options: Options
+) -> gpd.GeoDataFrame:
+    """Make the choices that span the files. ``tables`` are of sites."""
+    lengths = {durations.seconds(each) for each in records.used["duration"].unique()}
+    summarised = "count" in records.rows and records.rows["count"].isna().any()
+    if len(lengths) > 1 and (max(lengths) > 7 * 86400 or summarised):
+        raise InputError(
+            f"The files mix readings for each {listing(records.used['duration'].unique())}. Read "
+            "each kind on its own."
+        )
+    if "instrument" in records.series:
+        by_site = records.series.groupby(["site", "pollutant"])["instrument"]
+        records.series["poc"] = by_site.transform(lambda x: pd.factorize(x, sort=True)[0] + 1).clip(
+            1
+        )
+    _one_metric(records, options.metric)
+    if "sampling" in records.series:
+        summaries.choose(records, options)
+    if "complete" in records.rows and options.incomplete != "keep":
+        spared = (records.series["duration"] == "year") & (options.incomplete == "years")
+        records.drop("incomplete", records.rows["complete"].eq(False) & ~records.spread(spared))
+    if len(records.rows):
+        _place(records, tables, options)
+    if not len(records.rows):
+        reasons = ", ".join(f"{reason} {count:,}" for reason, count in records.dropped.items())
+        raise InputError(
+            f"No row is left. Rows left out: {reasons or 'none'}. The pollutants there are "
+            f"{listing(sorted(set(offered)), 12)}."
+        )
+    _one_unit(records, options.to_unit)
+    _drop_repeats(records)
+    table = _table(records)
+    total = len(table) + records.dropped.total()
+    table.attrs[audit.KEY] = {"read": total, **records.dropped, "kept": len(table)}
+    return table

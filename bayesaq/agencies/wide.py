@@ -1,0 +1,240 @@
+"""Exports with a column for each pollutant: UK-AIR's, CPCB's, New South Wales's and AirNow's."""
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesaq.agencies.cells import Sheet, clock, hours_as_span, positions, recode
+from bayesaq.agencies.records import Records
+from bayesaq.data import durations
+from bayesaq.data.units import CRITERIA, pollutant_name, squeeze, unit_name
+from bayesaq.errors import InputError
+
+_NSW = r"(?i)(.+) (\S+) (\d+h|hourly|daily|monthly|annual) average \[(.+)\]"
+_BRACKETED = r"(.+?) ?\((.+)\)"
+#: CPCB's reports do not state their units. Those of other pollutants are µg/m³.
+_CPCB_UNITS = {"co": "mg/m³", "nox": "ppb"}
+_CPCB_POLLUTANTS = (*CRITERIA, "no", "nox", "nh3", "benzene", "toluene", "xylene", "blackcarbon")
+_AIRNOW = {
+    "site": "aqsid",
+    "name": "sitename",
+    "longitude": "longitude",
+    "latitude": "latitude",
+    "offset": "gmtoffset",
+    "date": "validdate",
+    "clock": "validtime",
+}
+
+
+def _melt(sheet: Sheet, parts: Iterable[tuple[pd.Series, np.ndarray, dict[str, Any]]]) -> Records:
+    """From columns of values, each with its times and with what describes it."""
+    columns, times, labels = zip(*parts, strict=True)
+    values = sheet.numbers(*columns)
+    records = []
+    for own, time, value in zip(labels, times, values, strict=True):
+        varies = not all(map(np.isscalar, own.values()))
+        table = pd.DataFrame(own, range(len(value) if varies else 1))
+        rows = pd.DataFrame({"series": np.int32(0), "time": time, "value": value})
+        records.append(
+            Records.of(table, time=time, value=value) if varies else Records(table, rows)
+        )
+    return Records.stack(records)
+
+
+def _starts(sheet: Sheet, found: dict[str, pd.Series], duration: str) -> np.ndarray:
+    """From a day-first date, and from a time that ends its period if that is under a day."""
+    dates, length = sheet.dates(found["date"], True), durations.seconds(duration)
+    if length < 86400:
+        return (
+            dates + (clock(found["clock"]) if "clock" in found else 0) - np.timedelta64(length, "s")
+        )
+    unit = {"month": "M", "year": "Y"}.get(duration, "D")
+    return dates.astype(f"M8[{unit}]").astype("M8[s]")
+
+
+def _every(header: Sequence[str], fits: object) -> list[int] | None:
+    return list(range(len(header))) if fits else None
+
+
+def is_ukair(header: Sequence[str]) -> list[int] | None:
+    names = [squeeze(each) for each in header if each]
+    first = 2 if names[:2] == ["date", "time"] else 1
+    flagged = names[:1] == ["date"] and names[first + 1 : first + 2] == ["status"]
+    return _every(header, flagged and not {"latitude", "longitude", "lat", "lon"} & set(names))
+
+
+def read_ukair(sheet: Sheet) -> Records:
+    """A site's name stands over its first column, and a status follows each column of values."""
+    header, above = sheet.table.header, sheet.table.above
+    found = sheet.columns({"date": "date", "clock": "time"})
+    duration = "hour" if "clock" in found else "day"
+    times = _starts(sheet, found, duration)
+    names = [*map(squeeze, header), "", ""]
+    columns = [k for k in range(len(header)) if names[k + 1] == "status"]
+
+    def over(rows: list[list[str]], k: int) -> str:
+        return next((x for row in rows[-1:] for x in row[columns[0] : k + 1][::-1] if x), "")
+
+    def told(key: str) -> list[list[str]]:
+        return [row for row in above if squeeze(next(filter(None, row), "")) == key]
+
+    titles = told("sitename") or [row for row in above if any(row[columns[0] :])]
+    where = [
+        sheet.numbers(pd.Series([over(told(key), k) for k in columns], dtype="category", name=key))[
+            0
+        ]
+        for key in ("longitude", "latitude")
+    ]
+    parts, suspect = [], []
+    for k, longitude, latitude in zip(columns, *where, strict=True):
+        stated = sheet[k + 2] if names[k + 2] == "unit" else sheet[k + 1]
+        units = recode(stated, lambda x: unit_name(re.sub(r"^[A-Za-z] |^[A-Za-z]$| ?\(.*", "", x)))
+        labels: dict[str, Any] = {
+            "site": over(titles, k) or PurePath(sheet.table.name).stem,
+            "unit": units,
+        }
+        labels |= {"pollutant": pollutant_name(header[k]), "duration": duration, "utc_offset": 0.0}
+        parts.append((sheet[k], times, labels | {"longitude": longitude, "latitude": latitude}))
+        suspect.append(recode(sheet[k + 1], lambda status: status.upper().split()[:1] == ["S"]))
+    records = _melt(sheet, parts)
+    records.drop("flagged as missing or invalid", np.concatenate(suspect))
+    return records
+
+
+def is_nsw(header: Sequence[str]) -> list[int] | None:
+    dated = "date" in map(squeeze, header[:3])
+    return _every(header, dated and any(re.fullmatch(_NSW, each) for each in header))
+
+
+def read_nsw(sheet: Sheet) -> Records:
+    """Each column's name holds a site, a pollutant, a period and a unit."""
+    found, parts, starts = sheet.columns({"date": "date", "clock": "time"}), [], {}
+    for k, title in enumerate(sheet.table.header):
+        if named := re.fullmatch(_NSW, title):
+            site, pollutant, period, unit = named.groups()
+            duration = durations.duration_name(period)
+            if duration not in starts:
+                starts[duration] = _starts(sheet, found, duration)
+            labels = {"site": site, "pollutant": pollutant_name(pollutant), "unit": unit_name(unit)}
+            labels |= {"duration": duration, "utc_offset": 10.0}
+            parts.append((sheet[k], starts[duration], labels))
+        elif "[" in title:
+            raise InputError(f"Column {title!r} is no average over a period. Delete it.")
+    return _melt(sheet, parts)
+
+
+def _cpcb_labels(title: str, site: str, duration: str) -> dict[str, Any]:
+    named = re.fullmatch(_BRACKETED, title)
+    pollutant = pollutant_name(named[1] if named else title)
+    usual = _CPCB_UNITS.get(pollutant, "µg/m³" if pollutant in _CPCB_POLLUTANTS else "")
+    unit = unit_name(named[2]) if named else usual
+    return {
+        "site": site,
+        "pollutant": pollutant,
+        "unit": unit,
+        "duration": duration,
+        "utc_offset": 5.5,
+    }
+
+
+def is_cpcb_report(header: Sequence[str]) -> list[int] | None:
+    names = [squeeze(each) for each in header if each]
+    return _every(header, names[:2] == ["fromdate", "todate"] and "latitude" not in names)
+
+
+def read_cpcb_report(sheet: Sheet) -> Records:
+    """Blocks of rows, each under a header and, if there are several stations, under a name."""
+    table, cells = sheet.table, sheet.table.cells
+    first = positions(table.header, {"from": "fromdate"})["from"]
+    told = {squeeze(x[0]): x[1] for row in table.above if len(x := [*filter(None, row)]) > 1}
+    dated = recode(
+        cells[first], lambda text: text[:1].isdigit() or bool(re.search(r"\d:\d\d", text))
+    )
+    dated = (
+        dated
+        & (cells[first + 1] != "").to_numpy()
+        & recode(cells[first + 1], lambda x: bool(re.search(r"\d", x)))
+    )
+    between = {line: [*row] for line, row in cells[~dated].astype(str).iterrows()}
+    headers = {cells.index[0] - 1: table.header}
+    headers |= {line: row for line, row in between.items() if squeeze(row[first]) == "fromdate"}
+    filled = [(-1, row) for row in table.above] + list(between.items())
+    filled = [(line, row) for line, row in filled if any(row) and line not in headers]
+
+    site, parts = told.get("station", PurePath(table.name).stem), []
+    body = cells[dated]
+    starts, ends = (sheet.dates(body[k].rename(table.header[k]), True) for k in (first, first + 1))
+    duration = durations.name_of(np.median((ends - starts).astype(int)))
+    blocks = np.searchsorted(list(headers), body.index) - 1
+    for block, (top, header) in enumerate(headers.items()):
+        last = next((row for line, row in filled[::-1] if line < top), [])
+        if len(names := [*filter(None, last)]) == 1 and last.index(names[0]) > first:
+            site = _as_listed(names[0], told.get("station", ""))
+        own = blocks == block
+        parts += [
+            (body[k][own].rename(title), starts[own], _cpcb_labels(title, site, duration))
+            for k, title in enumerate(header)
+            if k > first + 1 and title
+        ]
+    return _melt(sheet, parts)
+
+
+def _as_listed(name: str, stations: str) -> str:
+    """Over a block a station's name has lost its comma, which the list of stations still has."""
+    found = re.search(r",?\s+".join(map(re.escape, name.split())), stations)
+    return found[0] if found else name
+
+
+def is_cpcb_series(header: Sequence[str]) -> list[int] | None:
+    names = [squeeze(each) for each in header if each]
+    gases = [x for each in header if (x := re.fullmatch(_BRACKETED, each))]
+    known = {pollutant_name(each[1]) for each in gases} & set(_CPCB_POLLUTANTS)
+    return _every(header, names[:1] == ["timestamp"] and known and len(gases) == len(names) - 1)
+
+
+def read_cpcb_series(sheet: Sheet) -> Records:
+    """One station's file from CPCB's repository. Only the file's name says which."""
+    stem = PurePath(sheet.table.name).stem
+    named = re.search(r"(?i)site_\d+_(.+)_(\d+(?:day|hr|min))", stem)
+    times = sheet.dates(sheet.columns({"time": "timestamp"})["time"], True)
+    site = named[1].replace("_", " ") if named else stem
+    duration = durations.duration_name(named[2]) if named else durations.inferred(times)
+    titles = {k: x for k, x in enumerate(sheet.table.header) if re.fullmatch(_BRACKETED, x)}
+    return _melt(
+        sheet, [(sheet[k], times, _cpcb_labels(x, site, duration)) for k, x in titles.items()]
+    )
+
+
+def is_airnow(header: Sequence[str]) -> list[int] | None:
+    return _every(header, len(positions(header, _AIRNOW)) == len(_AIRNOW))
+
+
+def read_airnow(sheet: Sheet) -> Records:
+    """Its hourly observation files. Their times are in UTC, and begin their hours."""
+    found, names = sheet.columns(_AIRNOW), [*map(squeeze, sheet.table.header)]
+    longitude, latitude, ahead = sheet.numbers(
+        *(found[k] for k in ("longitude", "latitude", "offset"))
+    )
+    times = sheet.dates(found["date"], False) + clock(found["clock"]) + hours_as_span(ahead)
+    site = recode(
+        found["site"], lambda x: re.sub(r"^(?:840)?(\d\d)(\d{3})(\d{4})$", r"\1-\2-\3", x.zfill(9))
+    )
+    labels = {
+        "site": site,
+        "name": np.asarray(found["name"]),
+        "duration": "hour",
+        "utc_offset": ahead,
+    }
+    labels |= {"longitude": longitude, "latitude": latitude}
+    parts = []
+    for k, name in enumerate(names):
+        if f"{name}unit" in names:
+            units = recode(sheet[names.index(f"{name}unit")], unit_name)
+            parts.append(
+                (sheet[k], times, labels | {"pollutant": pollutant_name(name), "unit": units})
+            )
+    return _melt(sheet, parts)

@@ -1,0 +1,1 @@
+"""Averaging readings over longer periods, under rules of completeness."""

@@ -1,0 +1,131 @@
+"""Readings as spans of time, and the steps from hours to days and from days to longer periods."""
+
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+HOUR, DAY = 3600, 86400
+#: The days that a year needs, by the most days between samples: daily, 1 in 3, and 1 in 6.
+SCHEDULES = {1.5: 244, 4.5: 61, np.inf: 41}
+#: An 8-hour mean needs so many of its hours.
+_LEAST_OF_EIGHT = 6
+#: For each long period: its months, and the month in which one of them starts.
+CALENDAR = {"month": (1, 0), "season": (3, 11), "year": (12, 0), "ozone_season": (12, 0)}
+_OZONE_MONTHS = range(4, 9)
+
+
+class Spans(NamedTuple):
+    """Each is an instrument's value from a start, in seconds since 1970, for some seconds."""
+
+    owners: np.ndarray
+    starts: np.ndarray
+    lengths: np.ndarray
+    values: np.ndarray
+    counts: np.ndarray  #: of what went into it
+    complete: np.ndarray
+
+    def take(self, which: np.ndarray) -> "Spans":
+        return Spans(*(each[which] for each in self))
+
+
+def group(owners: np.ndarray, periods: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Number the pairs in order. Returns each one's number, and the owner and period of each."""
+    first, width = (periods.min(), np.ptp(periods) + 1) if len(periods) else (0, 1)
+    numbers, keys = pd.factorize(owners * np.int64(width) + (periods - first), sort=True)
+    return numbers, keys // width, keys % width + first
+
+
+def merge(spans: Spans, owners: np.ndarray, size: int | None = None) -> Spans:
+    """The mean of each owner's spans that start together, or within one period of ``size``."""
+    numbers, owners, periods = group(owners, spans.starts // (size or 1))
+    lengths, counts = (
+        np.full(len(owners), size or 0),
+        np.bincount(numbers, spans.counts).astype(int),
+    )
+    if size is None:
+        lengths[numbers], counts[:] = spans.lengths, 0
+        np.maximum.at(counts, numbers, spans.counts)
+    # Incomplete values count only where there is no complete one.
+    complete = np.bincount(numbers, spans.complete) > 0
+    used = spans.complete | ~complete[numbers]
+    values = np.bincount(numbers, np.where(used, spans.values, 0)) / np.bincount(numbers, used)
+    return Spans(owners, periods * (size or 1), lengths, values, counts, complete)
+
+
+def to_days(spans: Spans, metric: str, min_hours: int, first_hour: int) -> Spans:
+    """From spans of under a day. An hour counts if it has a reading."""
+    owners, hours, values = spans.owners, spans.starts // HOUR, spans.values
+    if (covered := np.maximum(spans.lengths // HOUR, 1)).max() > 1:
+        later = np.arange(covered.sum()) - (covered.cumsum() - covered).repeat(covered)
+        owners, hours, values = (
+            owners.repeat(covered),
+            hours.repeat(covered) + later,
+            values.repeat(covered),
+        )
+    cells, owners, days = group(owners, hours // 24)
+    cells = cells * 24 + hours % 24
+    readings = np.bincount(cells, minlength=24 * len(days)).reshape(-1, 24)
+    table = np.bincount(cells, values, readings.size).reshape(-1, 24) / np.maximum(readings, 1)
+    seen = readings > 0
+    counts = seen.sum(axis=1)
+
+    if metric == "mean":
+        values = table.sum(axis=1) / counts
+    elif metric == "max1":
+        values = np.where(seen, table, -np.inf).max(axis=1)
+    else:  # A window belongs to the day on which it begins.
+        goes_on = np.append((np.diff(owners) == 0) & (np.diff(days) == 1), False)[:, None]
+        totals, present = (_windows(each, goes_on)[:, first_hour:] for each in (table, seen))
+        values = np.where(present >= _LEAST_OF_EIGHT, totals / np.maximum(present, 1), -np.inf).max(
+            1
+        )
+    values[np.isinf(values)] = np.nan
+    complete = (counts >= min_hours) & ~np.isnan(values)
+    return Spans(owners, days * DAY, np.full(len(days), DAY), values, counts, complete)
+
+
+def _windows(table: np.ndarray, goes_on: np.ndarray) -> np.ndarray:
+    """The sums over 8 hours from each hour of each day."""
+    running = np.hstack([0 * table[:, :1], table, np.roll(table[:, :7], -1, 0) * goes_on]).cumsum(1)
+    return running[:, 8:] - running[:, :-8]
+
+
+def _days_of(months: np.ndarray) -> np.ndarray:
+    return months.astype("M8[M]").astype("M8[D]").astype(int)
+
+
+def to_periods(
+    spans: Spans, period: str, min_days: int | None, max_gap: int, dropped: Counter[str]
+) -> Spans:
+    """From spans of a day or more, in order of owner and start, with no two of one start."""
+    months = spans.starts.astype("M8[s]").astype("M8[M]").astype(int)
+    (length, phase), ends = CALENDAR[period], (0, CALENDAR[period][0])
+    if period == "ozone_season":
+        inside, ends = (
+            np.isin(months % 12, _OZONE_MONTHS),
+            (_OZONE_MONTHS.start, _OZONE_MONTHS.stop),
+        )
+        dropped["days outside May to September"] += int((~inside).sum())
+        spans, months = spans.take(inside), months[inside]
+    numbers, owners, periods = group(spans.owners, (months - phase) // length)
+    first, last = (_days_of(periods * length + phase + each) for each in ends)
+
+    starts, days = spans.starts // DAY, spans.lengths // DAY
+    counts = np.bincount(numbers, days).astype(int)
+    opens = np.diff(numbers, prepend=-1) > 0
+    gaps = starts - np.where(opens, first[numbers], np.roll(starts + days, 1))
+    longest = last - (starts + days)[np.roll(opens, -1)]
+    np.maximum.at(longest, numbers, gaps)
+
+    # An instrument's schedule shows in its usual gap. Hourly ones and longer samples run daily.
+    steps = pd.Series(np.where(opens, np.nan, gaps + 1)).groupby(numbers).median().fillna(np.inf)
+    steps[numbers[(spans.counts > 1) | (days > 1)]] = 1
+    yearly = np.array(list(SCHEDULES.values()))[np.searchsorted(list(SCHEDULES), steps)]
+    needed = np.ceil(yearly * (last - first) / 366) if min_days is None else min_days
+    dropped["periods with too few days"] += int((counts < needed).sum())
+    dropped["periods with too long a gap"] += int(((counts >= needed) & (longest > max_gap)).sum())
+    values = np.bincount(numbers, spans.values * days) / counts
+    complete = (counts >= needed) & (longest <= max_gap)
+    return Spans(owners, first * DAY, (last - first) * DAY, values, counts, complete)

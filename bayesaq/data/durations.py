@@ -1,0 +1,65 @@
+"""The lengths of the periods that readings stand for, by name."""
+
+import re
+
+import numpy as np
+
+from bayesaq.errors import InputError
+
+#: In seconds. A month, a season and a year are as long as the calendar makes them.
+_NAMED = {
+    "hour": 3600,
+    "day": 86400,
+    "month": 30 * 86400,
+    "season": 91 * 86400,
+    "year": 365 * 86400,
+}
+_SYNONYMS = {
+    "hourly": "hour",
+    "daily": "day",
+    "monthly": "month",
+    "annual": "year",
+    "yearly": "year",
+}
+
+
+def name_of(length: float) -> str:
+    """``'hour'``, ``'day'``, ``'15 minutes'`` or ``'8 hours'``, from seconds."""
+    for name, usual in _NAMED.items():
+        if abs(length - usual) <= (0.07 * usual if usual > 86400 else 0):
+            return name
+    unit, size = next(
+        x
+        for x in (("days", 86400), ("hours", 3600), ("minutes", 60), ("seconds", 1))
+        if length % x[1] == 0 or x[1] == 1
+    )
+    return f"{length / size:g} {unit}"
+
+
+def seconds(text: str) -> int:
+    """The length of ``'1 HOUR'``, ``'24-HR BLK AVG'``, ``'15Min'``, ``'monthly'`` and the like."""
+    word = str(text).strip().lower()
+    if (name := _SYNONYMS.get(word, word)) in _NAMED:
+        return _NAMED[name]
+    if not (found := re.match(r"(\d+)[- ]?(s|mi|h|d|w|mo)", word)) or not int(found[1]):
+        raise InputError(f"The duration {text!r} is unknown. Write it as '1 hour' or '15 minutes'.")
+    sizes = {"s": 1, "mi": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "mo": _NAMED["month"]}
+    return int(found[1]) * sizes[found[2]]
+
+
+def duration_name(text: str) -> str:
+    """The usual name of a duration."""
+    return name_of(seconds(text))
+
+
+def inferred(times: np.ndarray) -> str:
+    """The duration of readings that do not state one.
+
+    Samples are often taken some days or hours apart, so a wide gap does not mean a long sample.
+    """
+    stamps = np.unique(times.astype("datetime64[s]"))
+    gaps = np.diff(stamps).astype(int)
+    if (stamps == stamps.astype("datetime64[D]")).all() or (len(gaps) and not (gaps % 86400).any()):
+        monthly = len(gaps) > 0 and gaps.min() >= 28 * 86400
+        return "day" if not monthly else "year" if gaps.min() >= 365 * 86400 else "month"
+    return name_of(min(np.quantile(gaps, 0.1, method="lower"), 3600) if len(gaps) else 3600)

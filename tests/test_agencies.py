@@ -1,0 +1,113 @@
+"""Other networks' layouts, on invented rows. Each holds 12.5 for the hour from 23:00 on 2 March."""
+
+import io
+
+import pandas as pd
+import pytest
+
+import bayesaq as aq
+
+FILES = {
+    "openaq": """location,utc,local,parameter,value,unit,latitude,longitude
+North Park,2021-03-02T17:30:00Z,2021-03-02T23:00:00+05:30,pm25,-999,µg/m³,12.5,77.5
+North Park,2021-03-02T18:30:00Z,2021-03-03T00:00:00+05:30,pm25,12.5,µg/m³,12.5,77.5
+""",
+    "openaq archive": """location_id,sensors_id,location,datetime,lat,lon,parameter,units,value
+North Park,7,N,2021-03-03T01:00:00-06:00,12.5,77.5,pm25,µg/m³,12.5
+North Park,7,N,2021-03-03T02:00:00-06:00,12.5,77.5,pm25,µg/m³,-999
+North Park,8,N,2021-01-03T01:00:00-07:00,12.5,77.5,o3,ppm,0.03
+""",
+    "embassy": """Site,Parameter,Date (LT),NowCast Conc.,Raw Conc.,Conc. Unit,Duration,QC Name
+North Park,PM2.5 - Principal,2021-03-02 11:00 PM,9,-999,UG/M3,1 Hr,Missing
+North Park,PM2.5 - Principal,2021-03-03 12:00 AM,9,12.5,UG/M3,1 Hr,Valid
+""",
+    "airnow": """AQSID,SiteName,Latitude,Longitude,GMTOffset,ValidDate,ValidTime,PM25,PM25_Unit,CO,CO_Unit
+North Park,N,12.5,77.5,-8,03/03/2021,07:00,12.5,UG/M3,,
+""",  # noqa: E501
+    "eea": """AirQualityStationEoICode,SamplingPoint,AirPollutant,AveragingTime,Concentration,\
+UnitOfMeasurement,DatetimeBegin,DatetimeEnd,Validity
+North Park,SPO-1,PM2.5,hour,12.5,µg/m3,2021-03-02 23:00:00 +01:00,2021-03-03 00:00:00 +01:00,1
+North Park,SPO-1,PM2.5,hour,99,µg/m3,2021-03-03 00:00:00 +01:00,2021-03-03 01:00:00 +01:00,-1
+""",
+    "uk-air": """All Data GMT hour ending
+Site Name,,South Park,,North Park,,,
+Latitude,,13.5,,12.5,,,
+Longitude,,76.5,,77.5,,,
+Date,Time,Ozone,Status,Ozone,Status,PM2.5 particulate matter (Hourly measured),Status
+2021-03-02,23:00:00,3,V ugm-3,No data,,99,S ugm-3 (BAM)
+2021-03-02,24:00:00,3,V ugm-3,4,V ugm-3,12.5,P ugm-3 (BAM)
+
+End
+""",
+    "uk-air site": """Data supplied by UK-AIR
+,,North Park,,
+Date,time,PM<sub>2.5</sub> particulate matter (Hourly measured),status,unit
+02-03-2021,24:00,12.5,R,ugm-3 (FIDAS)
+""",
+    "nsw": """Hourly Averages
+Date,Time,NORTH PARK PM2.5 1h average [µg/m³],NORTH PARK OZONE 1h average [pphm]
+02/03/2021,24:00,12.5,1.5
+03/03/2021,01:00,,1.5
+""",
+    "cpcb report": """CENTRAL POLLUTION CONTROL BOARD
+Station,"South, Park,    North, Park"
+,,South  Park
+From Date,To Date,CO,PM2.5
+02-03-2021 23:00,03-03-2021 00:00,1.5,None
+,,North  Park
+From Date,To Date,PM2.5,CO
+02-03-2021 23:00,03-03-2021 00:00,12.5,None
+""",
+    "cpcb series": """Timestamp,PM2.5 (µg/m³),AT (°C)
+2021-03-02 23:00:00,12.5,30
+""",
+}
+NAME = "Raw_data_1Hr_2021_site_5_North_Park_1Hr.csv"
+SITES = pd.DataFrame({"Station": ["north park"], "lon": [77.5], "lat": [12.5], "type": ["urban"]})
+
+
+@pytest.mark.parametrize("layout", FILES)
+@pytest.mark.parametrize(
+    "respell", [str, lambda text: "A title\r\n\r\n" + text.replace("\n", "\r\n")]
+)
+def test_every_layout_gives_the_same_table(tmp_path, layout, respell):
+    (tmp_path / NAME).write_bytes(respell(FILES[layout]).encode())
+    table = aq.read_monitors(tmp_path / NAME, pollutant="pm25", sites=SITES)
+    assert table[["time", "value", "unit", "duration", "type"]].to_numpy().tolist() == [
+        [pd.Timestamp("2021-03-02 23:00"), 12.5, "µg/m³", "hour", "urban"]
+    ]
+    assert table.get_coordinates().to_numpy().tolist() == [[77.5, 12.5]]
+    counts = aq.audit(table)
+    assert counts["read"] == counts.drop("read").sum()
+
+
+def test_the_eeas_parquet(tmp_path):
+    row = {"Samplingpoint": "BE/SPO-BETR001_06001_100", "Pollutant": 6001, "Value": 12.5}
+    row |= {"Start": pd.Timestamp("2021-03-02"), "End": pd.Timestamp("2021-03-03")}
+    row |= {"Unit": "ug.m-3", "AggType": "day", "Validity": 1}
+    pd.DataFrame([row]).to_parquet(tmp_path / "a.parquet")
+    with pytest.warns(aq.DataWarning, match="1 site without coordinates: 'BETR001'. Give sites="):
+        table = aq.read_monitors(tmp_path / "a.parquet")
+    assert table[["pollutant", "duration", "unit"]].to_numpy().tolist() == [
+        ["pm25", "day", "µg/m³"]
+    ]
+
+
+def test_a_site_table_must_name_the_sites_once():
+    readings = pd.read_csv(io.StringIO(FILES["embassy"]))
+    with pytest.raises(aq.InputError, match="names any of the sites 'North Park'"):
+        aq.read_monitors(readings, sites=SITES.assign(Station="elsewhere"))
+    with pytest.raises(aq.InputError, match="'North Park' in several places"):
+        aq.read_monitors(readings, sites=pd.concat([SITES, SITES.assign(lon=78)]))
+
+
+def test_a_plain_table_takes_no_agency_option_and_says_when_its_units_are_mixed():
+    with pytest.raises(aq.InputError, match="plain table"):
+        aq.read_monitors(SITES, start=2020)
+    mixed = pd.concat([SITES] * 3).assign(no2=[1, 2, 3], unit=["ppb", "ug/m3", "PPB"])
+    with pytest.warns(aq.DataWarning, match="mixes the units"):
+        table = aq.read_monitors(mixed)
+    with pytest.raises(aq.InputError, match="'no2' mixes the units"):
+        aq.Model("no2 ~ 1", table)
+    converted = aq.convert_units(table, "ug/m3", value="no2", temperature=20)
+    assert list(converted["no2"]) == pytest.approx([1.9125, 2, 5.7375], abs=1e-3)
