@@ -1,8 +1,9 @@
 """The machine's memory and threads."""
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
@@ -58,9 +59,14 @@ def threaded(
     if workers == 1:
         yield from map(work, items)
         return
-    pool = ThreadPoolExecutor(workers)
+    pool, begun = ThreadPoolExecutor(workers), deque[Future[Result]]()
     try:
-        yield from pool.map(work, items)
+        for item in items:
+            begun.append(pool.submit(work, item))
+            if len(begun) > 4 * workers:  # Items may be large, and come faster than they go.
+                yield begun.popleft().result()
+        while begun:
+            yield begun.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
 

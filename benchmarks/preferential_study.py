@@ -127,7 +127,7 @@ def main():
     if options.study == "tests":
         print(rejections(options.trials or 1000).round(3).to_string())
     else:
-        for case in reversed(CASES):
+        for case in ("preferential", "uniform", "both", "clustered"):
             print(case, corrections(case, options.trials or 60).round(3), sep="\n", flush=True)
 
 

@@ -1,4 +1,4 @@
-"""Reading EPA's files, beside pandas. Each measurement is a new process on one core.
+"""Reading EPA's files, beside pandas.
 
 python benchmarks/reading.py
 """
@@ -37,35 +37,46 @@ def write_hours(path, monitors=1142):
         for number in range(monitors):
             site = (
                 f'"{number // 25 + 1:02d}","{number % 25:03d}","0001","42602",1,'
-                f'{rng.uniform(30, 45):.6f},{rng.uniform(-120, -75):.6f},"WGS84","Nitrogen dioxide",'
+                f'{rng.uniform(30, 45):.6f},{rng.uniform(-120, -75):.6f},"WGS84","NO2",'
             )
             values = rng.lognormal(2, 0.8, len(times)).round(1).tolist()
             file.write("".join(f"{site}{t}{x}{rest}" for t, x in zip(times, values, strict=True)))
 
 
-def child(job, path):
+def annual_means(path):
+    import bayesaq as aq
+
+    read, average = aq.read_aqs, aq.average
+    start = time.process_time()
+    rows = len(average(read(path, "no2")))
+    return {"seconds": time.process_time() - start, "rows": rows}
+
+
+def race(path):
+    """The median seconds of each reader, which take turns."""
     import pandas as pd
 
     import bayesaq as aq
 
-    read, average = aq.read_aqs, aq.average
-    jobs = {
-        "pandas": lambda: pd.read_csv(path),
-        "daily": lambda: read(path),
-        "annual": lambda: average(read(path, "no2")),
-    }
-    start = time.process_time()
-    rows = len(jobs[job]())
-    return {"seconds": time.process_time() - start, "rows": rows}
+    readers = {"read_csv": pd.read_csv, "read_aqs": aq.read_aqs}
+    runs = {name: [] for name in readers}
+    for name in [*readers] * 5:
+        start = time.perf_counter()
+        readers[name](path)
+        runs[name].append(time.perf_counter() - start)
+    return {name: statistics.median(each) for name, each in runs.items()}
 
 
 def main():
-    runs = {job: [measure(__file__, job, DAILY) for _ in range(3)] for job in ("pandas", "daily")}
-    plain, ours = (statistics.median(x["seconds"] for x in each) for each in runs.values())
-    print(f"{DAILY.name}: read_csv {plain:.2f} s, read_aqs {ours:.2f} s, {plain / ours:.1f} times")
+    for cores, run in {
+        "one core": measure(__file__, "race", DAILY),
+        "all cores": race(DAILY),
+    }.items():
+        plain, ours = run["read_csv"], run["read_aqs"]
+        print(f"{DAILY.name}, {cores}: read_csv {plain:.2f} s, read_aqs {ours:.2f} s")
     with tempfile.TemporaryDirectory() as folder:
         write_hours(path := Path(folder, "hourly.csv"))
-        run = measure(__file__, "annual", path)
+        run = measure(__file__, "annual_means", path)
         print(
             f"{path.stat().st_size / 1e9:.1f} GB of hours to {run['rows']:,} annual means: "
             f"{run['seconds']:.1f} s, {run['GB']:.2f} GB"
@@ -73,4 +84,4 @@ def main():
 
 
 if __name__ == "__main__":
-    print(json.dumps(child(*sys.argv[1:]))) if sys.argv[1:] else main()
+    print(json.dumps(globals()[sys.argv[1]](sys.argv[2]))) if sys.argv[1:] else main()

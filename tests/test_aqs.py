@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bayesaq as aq
-from bayesaq.data import delimited, tables
+from bayesaq.data import archives, delimited
 
 SITE = "State Code,County Code,Site Num,Parameter Code,POC,Latitude,Longitude,Datum,"
 ANNUAL = f"""{SITE}Sample Duration,Pollutant Standard,Metric Used,Method Name,Year,\
@@ -223,7 +223,7 @@ def test_kinds_of_file_and_pollutants_are_never_mixed_silently(file):
 def test_an_archive_past_the_limit_is_refused_unread(tmp_path, monkeypatch):
     with zipfile.ZipFile(tmp_path / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("a.csv", "0" * 100_000)
-    monkeypatch.setattr(tables, "MAX_BYTES", 10_000)
+    monkeypatch.setattr(archives, "MAX_BYTES", 10_000)
     monkeypatch.setattr(delimited, "pieces", None)
     with pytest.raises(aq.InputError, match=r"a\.zip: It is larger than"):
         aq.read_aqs(tmp_path / "a.zip")

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import bayesaq as aq
-from bayesaq.data import tables
+from bayesaq.data import archives
 from bayesaq.data.export import to_csv
 
 CLEAN = """\
@@ -159,7 +159,7 @@ def test_a_damaged_file_is_named(tmp_path, name):
 
 
 def test_a_file_past_the_limit_is_refused(read, monkeypatch):
-    monkeypatch.setattr(tables, "MAX_BYTES", 100)
+    monkeypatch.setattr(archives, "MAX_BYTES", 100)
     with pytest.raises(aq.InputError, match="larger than"):
         read(CLEAN)
 

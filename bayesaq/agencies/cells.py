@@ -34,7 +34,8 @@ def positions(header: Sequence[str], spellings: Mapping[str, str]) -> dict[str, 
 def labels_of(cells: pd.Series) -> tuple[pd.Series, np.ndarray]:
     """A column's distinct texts, and each row's position among them."""
     codes, labels = cells.array.codes, cells.cat.categories
-    used = np.bincount(codes, minlength=len(labels)) > 0
+    used = np.zeros(len(labels), bool)
+    used[codes] = True
     text = pd.Series(labels[used], dtype="string", name=cells.name)
     return text, codes if used.all() else (used.cumsum() - 1).astype(codes.dtype)[codes]
 

@@ -15,7 +15,7 @@ from platformdirs import user_cache_path
 from bayesaq import __version__, progress
 from bayesaq.agencies.aqs import PARAMETERS
 from bayesaq.agencies.options import several
-from bayesaq.data.tables import packed
+from bayesaq.data.archives import packed
 from bayesaq.data.units import pollutant_name
 from bayesaq.errors import InputError, check_choice, check_count
 from bayesaq.files import PathLike, replacing

@@ -11,6 +11,7 @@ HOUR, DAY = 3600, 86400
 SCHEDULES = {1.5: 244, 4.5: 61, np.inf: 41}
 #: An 8-hour mean needs so many of its hours.
 _LEAST_OF_EIGHT = 6
+_BATCH = 1_000_000
 #: For each long period: its months, and the month in which one of them starts.
 CALENDAR = {"month": (1, 0), "season": (3, 11), "year": (12, 0), "ozone_season": (12, 0)}
 _OZONE_MONTHS = range(4, 9)
@@ -56,6 +57,16 @@ def merge(spans: Spans, owners: np.ndarray, size: int | None = None) -> Spans:
 
 def to_days(spans: Spans, metric: str, min_hours: int, first_hour: int) -> Spans:
     """From spans of under a day. An hour counts if it has a reading."""
+    totals = np.bincount(spans.owners).cumsum()
+    batches = (totals // _BATCH).astype(np.int16)[spans.owners]  # A few owners at a time.
+    parts = [
+        _to_days(spans.take(np.flatnonzero(batches == each)), metric, min_hours, first_hour)
+        for each in np.flatnonzero(np.bincount(batches))
+    ]
+    return Spans(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _to_days(spans: Spans, metric: str, min_hours: int, first_hour: int) -> Spans:
     owners, hours, values = spans.owners, spans.starts // HOUR, spans.values
     if (covered := np.maximum(spans.lengths // HOUR, 1)).max() > 1:
         later = np.arange(covered.sum()) - (covered.cumsum() - covered).repeat(covered)

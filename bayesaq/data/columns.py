@@ -82,7 +82,8 @@ def combinations(codes: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     Files repeat themselves from row to row, so only the rows that change are looked up.
     """
     columns = list(codes)
-    changes = np.arange(len(columns[0])) == 0
+    changes = np.zeros(len(columns[0]), bool)
+    changes[:1] = True
     for each in columns:
         changes[1:] |= each[1:] != each[:-1]
     starts = np.flatnonzero(changes)

@@ -8,20 +8,25 @@ import csv
 import io
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import IO
 
 import numpy as np
 import pandas as pd
 import pyarrow
 import pyarrow.csv
+from pyarrow import compute
 
 from bayesaq.errors import InputError
 from bayesaq.files import decode
-from bayesaq.resources import check_memory
+from bayesaq.resources import check_memory, threaded, workers_for
 from bayesaq.wording import name_rows
 
-_PIECE = 8_000_000
+#: A piece of so many bytes stays in the processor's cache.
+_PIECE = 2_000_000
+_THREADS = 4
 _LINES_A_CELL = 50
+_WHOLE = 10**9
 _TEXT = pyarrow.dictionary(pyarrow.int32(), pyarrow.string())
 
 
@@ -29,8 +34,8 @@ def pieces(stream: IO[bytes]) -> Iterator[bytes]:
     """Whole rows, in UTF-8."""
     while piece := stream.read(_PIECE):
         # Only UTF-16 has zeros, and its lines do not end on a byte.
-        piece += stream.read(100 * _PIECE) if b"\0" in piece[:100] else stream.readline(_PIECE)
-        quotes, more = piece.count(b'"'), list[bytes]()
+        piece += stream.read(_WHOLE) if b"\0" in piece[:100] else stream.readline(_WHOLE)
+        quotes, more = np.count_nonzero(np.frombuffer(piece, np.uint8) == ord('"')), list[bytes]()
         while quotes % 2 and len(more) < _LINES_A_CELL:
             more.append(stream.readline(_PIECE))
             quotes += more[-1].count(b'"')
@@ -44,18 +49,22 @@ def split(line: str, separator: str) -> list[str]:
     return next(rows, [])
 
 
-def text_column(codes: np.ndarray, labels: Iterable[str]) -> pd.Categorical:
-    """Labels by position, without the spaces and quotes around them. A code of -1 is empty."""
-    text = pd.Series([*labels, ""], dtype="string").str.replace(r'^ +"(.*)"\s*$', r"\1", regex=True)
-    merged, distinct = pd.factorize(text.str.strip())
-    narrow = merged.astype(np.min_scalar_type(-len(distinct) - 1))
-    return pd.Categorical.from_codes(narrow[codes], distinct, validate=False)
+def _tidied(labels: pyarrow.Array) -> tuple[np.ndarray, pd.Index]:
+    """Without the spaces and quotes around them: each label's new code, and the distinct ones."""
+    bare = compute.replace_substring_regex(labels, r'^ +"(.*)"\s*$', r"\1")
+    found = compute.utf8_trim_whitespace(bare).dictionary_encode()
+    codes = found.indices.to_numpy().astype(np.min_scalar_type(-len(found.dictionary) - 1))
+    return codes, pd.Index(pd.arrays.ArrowStringArray(found.dictionary.cast("large_string")))
 
 
 def as_cells(table: pd.DataFrame) -> pd.DataFrame:
     """Any values as cells."""
-    columns = (pd.factorize(table.iloc[:, k].astype("string")) for k in range(table.shape[1]))
-    return pd.DataFrame({k: text_column(*x) for k, x in enumerate(columns)}, table.index)
+    cells = {}
+    for k in range(table.shape[1]):
+        rows, labels = pd.factorize(table.iloc[:, k].astype("string").fillna(""))
+        codes, distinct = _tidied(pyarrow.array(labels, pyarrow.string()))
+        cells[k] = pd.Categorical.from_codes(codes[rows], distinct)
+    return pd.DataFrame(cells, table.index)
 
 
 def _parse(
@@ -82,6 +91,7 @@ def _parse(
         ),
         pyarrow.csv.ConvertOptions(
             column_types=dict.fromkeys(names, _TEXT),
+            check_utf8=False,
             include_columns=names,
             include_missing_columns=True,
         ),
@@ -90,24 +100,33 @@ def _parse(
 
 
 class _Column:
-    """A column's codes, piece by piece, in one growing list of labels."""
+    """A column's labels and codes, piece by piece."""
 
     def __init__(self) -> None:
-        self.labels: dict[str, int] = {}
-        self.codes: list[np.ndarray] = []
+        self.labels: list[pyarrow.Array] = [pyarrow.array([""])]
+        self.codes: list[np.ndarray] = [np.empty(0, np.uint8)]
 
-    def add(self, usual: pyarrow.DictionaryArray, odd: dict[int, str]) -> None:
-        labels = [*usual.dictionary.to_pylist(), *odd.values(), ""]
-        known = np.array([self.labels.setdefault(each, len(self.labels)) for each in labels])
-        codes = usual.indices.fill_null(-1).to_numpy()
+    def add(self, usual: pyarrow.ChunkedArray, odd: dict[int, str]) -> None:
+        found = usual.chunk(0) if usual.num_chunks == 1 else usual.combine_chunks()
+        if found.null_count:  # The header is wider than its rows.
+            found = pyarrow.repeat("", len(found)).dictionary_encode()
+        labels, codes = found.dictionary, found.indices.to_numpy()
         if odd:
-            before = np.array(list(odd)) - np.arange(len(odd))
-            codes = np.insert(codes, before, len(usual.dictionary) + np.arange(len(odd)))
-        self.codes.append(known.astype(np.min_scalar_type(len(self.labels)))[codes])
+            added = np.arange(len(odd))
+            codes = np.insert(codes, np.array(list(odd)) - added, len(labels) + added)
+            labels = pyarrow.concat_arrays([labels, pyarrow.array(odd.values())])
+        self.labels.append(labels)
+        self.codes.append(codes.astype(np.min_scalar_type(len(labels))))
 
     def finish(self) -> pd.Categorical:
-        codes, self.codes = np.concatenate([np.empty(0, np.uint8), *self.codes]), []
-        return text_column(codes, self.labels)
+        merged = pyarrow.concat_arrays(self.labels).dictionary_encode()
+        codes, distinct = _tidied(merged.dictionary)
+        by_piece = np.split(codes[merged.indices.to_numpy()], np.cumsum([*map(len, self.labels)]))
+        rows = np.concatenate(
+            [new.take(old) for new, old in zip(by_piece, self.codes, strict=False)]
+        )
+        self.labels, self.codes = [], []
+        return pd.Categorical.from_codes(rows, distinct, validate=False)
 
 
 def read_cells(
@@ -127,18 +146,16 @@ def read_cells(
     # A cell under no header means that a separator has split a value.
     found, count = {k: _Column() for k in [*columns, *range(named, width)]}, 0
     surplus: list[int] = []
-    for piece in filter(None, text):
-        try:
-            table, odd = _parse(piece, separator, width, list(found))
-        except (pyarrow.ArrowException, csv.Error) as error:
-            raise InputError(f"It cannot be read past line {line + count}: {error}") from None
+    parse = partial(_parse, separator=separator, width=width, columns=list(found))
+    parsed = threaded(parse, filter(None, text), min(workers_for(0, 20 * _PIECE), _THREADS))
+    for number, (table, odd) in enumerate(parsed):
         for (k, each), usual in zip(found.items(), table.columns, strict=True):
-            each.add(usual.combine_chunks(), {n: "".join(x[k : k + 1]) for n, x in odd.items()})
+            each.add(usual, {n: "".join(x[k : k + 1]) for n, x in odd.items()})
         surplus += [line + count + n for n, row in odd.items() if "".join(row[named:]).strip()]
         count += len(table) + len(odd)
-        check_memory(
-            count * (150.0 + 4 * len(found)), f"A table of {count:,} rows or more", "Split it."
-        )
+        if number % 100 == 99:
+            needed = count * (150.0 + 4 * len(found))
+            check_memory(needed, f"A table of {count:,} rows or more", "Split it.")
 
     index = pd.RangeIndex(line, line + count, name="line")
     cells = pd.DataFrame({k: each.finish() for k, each in found.items()}, index)

@@ -14,7 +14,7 @@ import pyarrow
 import pyarrow.parquet
 import pyproj
 
-from bayesaq.data import tables
+from bayesaq.data.archives import packed
 from bayesaq.data.columns import complete, match_column, numbers
 from bayesaq.data.types import give_types
 from bayesaq.data.units import mixed_up
@@ -124,9 +124,7 @@ def _locate(
 def _is_gis(path: Path) -> bool:
     suffix = path.suffix.lower()
     if suffix == ".zip":
-        return any(
-            Path(x.filename).suffix.lower() in (*_GIS, ".gdbtable") for x in tables.packed(path)
-        )
+        return any(Path(x.filename).suffix.lower() in (*_GIS, ".gdbtable") for x in packed(path))
     if suffix == ".json":
         with path.open("rb") as file:
             return bool(

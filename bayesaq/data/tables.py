@@ -1,14 +1,11 @@
 """Finding the table in a file: text, a workbook, JSON records or Parquet, packed or not."""
 
-import gzip
 import io
 import json
 import re
 import zipfile
-import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path, PurePath
@@ -16,16 +13,18 @@ from typing import IO, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+from isal import igzip
 from python_calamine import CalamineError
 
 from bayesaq import progress
-from bayesaq.data import delimited
+from bayesaq.data import archives, delimited
+from bayesaq.data.archives import check_size, open_member, packed, unpacking
 from bayesaq.errors import InputError, about
 from bayesaq.files import decode
 from bayesaq.wording import quoted
 
-#: The largest text file, and the largest file that is read whole, in bytes once unpacked.
-MAX_BYTES, MAX_WHOLE_BYTES = 10_000_000_000, 1_000_000_000
+#: The largest file that is read whole, in bytes once unpacked.
+MAX_WHOLE_BYTES = 1_000_000_000
 _HEADER_WITHIN = 100
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _PACKED = {".csv", ".txt", ".tsv", ".dat", ".json", *_WORKBOOKS}
@@ -57,8 +56,9 @@ class Table:
         filled, repeats = np.zeros(len(cells), np.int16), np.ones(len(cells), bool)
         for k, column in cells.items():
             labels, codes = column.cat.categories, column.array.codes
-            filled += np.asarray(labels != "")[codes]
-            repeats &= np.asarray(labels.map(_tidy) == self.header[k])[codes]
+            filled += codes != labels.get_indexer([""])[0]
+            if repeats.any():
+                repeats &= np.asarray(labels.map(_tidy) == self.header[k])[codes]
         lone = filled == 1
         first = cells.iloc[lone, 0].astype("string")
         lone[lone] = (first != "") & first.str.contains(note)
@@ -91,22 +91,17 @@ def _table(name: str, rows: list[list[str]], start: int, cells: pd.DataFrame) ->
     return Table(name, above, header, cells)
 
 
-def _check_size(size: int, limit: int) -> None:
-    if size > limit:
-        raise InputError(f"It is larger than {limit / 1e9:g} GB, once unpacked. Split it.")
-
-
 def _counted(pieces: Iterator[bytes], size: int | None, limit: int) -> Iterator[bytes]:
     total = 0
     with progress.bar("Reading", size) as advance:
         for piece in pieces:
-            _check_size(total := total + len(piece), limit)
+            check_size(total := total + len(piece), limit)
             advance(len(piece))
             yield piece
 
 
 def _read_text(name: str, stream: IO[bytes], size: int | None, recognise: Recognise) -> Table:
-    pieces = _counted(delimited.pieces(stream), size, MAX_BYTES)
+    pieces = _counted(delimited.pieces(stream), size, archives.MAX_BYTES)
     first = next(pieces, b"")
     top = first[:2_000_000].splitlines(keepends=True)[:_HEADER_WITHIN]
     lines, seen = [line.decode(errors="ignore") for line in top], list[list[str]]()
@@ -127,7 +122,7 @@ def _read_text(name: str, stream: IO[bytes], size: int | None, recognise: Recogn
 def _read_workbook(name: str, raw: bytes, recognise: Recognise, sheet: str | None) -> Table:
     if zipfile.is_zipfile(io.BytesIO(raw)):
         members = zipfile.ZipFile(io.BytesIO(raw)).infolist()
-        _check_size(sum(each.file_size for each in members), MAX_WHOLE_BYTES)
+        check_size(sum(each.file_size for each in members), MAX_WHOLE_BYTES)
     try:
         sheets = pd.read_excel(
             io.BytesIO(raw), None, header=None, dtype=object, na_filter=False, engine="calamine"
@@ -181,7 +176,7 @@ def _read(
 ) -> Table:
     suffix = PurePath(name.lower().removesuffix(".gz")).suffix
     whole = suffix == ".json" or suffix in _WORKBOOKS
-    _check_size(size or 0, MAX_WHOLE_BYTES if whole else MAX_BYTES)
+    check_size(size or 0, MAX_WHOLE_BYTES if whole else archives.MAX_BYTES)
     if not whole:
         return _read_text(name, stream, size, recognise)
     raw = b"".join(_counted(iter(lambda: stream.read(10**7), b""), size, MAX_WHOLE_BYTES))
@@ -190,28 +185,12 @@ def _read(
     return _read_workbook(name, raw, recognise, sheet)
 
 
-@contextmanager
-def _unpacking() -> Iterator[None]:
-    try:
-        yield
-    except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"It cannot be read: {error}.") from None
-
-
-def packed(path: Path) -> list[zipfile.ZipInfo]:
-    """A zip archive's members, without what an operating system adds."""
-    with _unpacking(), zipfile.ZipFile(path) as archive:
-        members = archive.infolist()
-    _check_size(sum(each.file_size for each in members), MAX_BYTES)
-    return [each for each in members if not PurePath(each.filename).name.startswith(".")]
-
-
 def read_tables(path: Path, recognise: Recognise, sheet: str | None = None) -> Iterator[Table]:
     """A file's table, or those of the files in a zip archive."""
     if path.suffix.lower() != ".zip":
         zipped = path.suffix.lower() == ".gz"
-        opener: Any = gzip.open if zipped else open
-        with _unpacking(), opener(path, "rb") as stream:
+        opener: Any = igzip.open if zipped else open
+        with unpacking(), opener(path, "rb") as stream:
             table = _read(
                 path.name, stream, None if zipped else path.stat().st_size, recognise, sheet
             )
@@ -222,7 +201,7 @@ def read_tables(path: Path, recognise: Recognise, sheet: str | None = None) -> I
     if not members:
         raise InputError("The archive holds no table.")
     for member in members:
-        with _unpacking(), zipfile.ZipFile(path) as archive, archive.open(member) as stream:
+        with unpacking(), open_member(path, member) as stream:
             try:
                 table = _read(member.filename, stream, member.file_size, recognise, sheet)
             except NoHeader:

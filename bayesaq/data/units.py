@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -46,12 +47,14 @@ _UNITS = {
 _LITRES_A_MOLE_KELVIN = 0.082057366  # at one atmosphere
 
 
+@lru_cache(100_000, typed=True)
 def squeeze(text: object) -> str:
     """Letters and digits alone, in lower case, by which names are compared."""
     plain = unicodedata.normalize("NFKD", re.sub(r"<.*?>|Â", "", str(text))).lower()
     return re.sub(r"[\W_]+", "", plain.replace("\N{GREEK SMALL LETTER MU}", "u"))
 
 
+@lru_cache(10_000, typed=True)
 def pollutant_name(text: object) -> str:
     """``'pm25'`` for ``'PM2.5 - Principal'``, ``'no2'`` for ``'Nitrogen dioxide'``, and so on."""
     name = squeeze(text)

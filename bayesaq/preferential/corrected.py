@@ -49,7 +49,7 @@ class PreferentialFit(Sampled, Predictor):
         Draws of the siting's parameters, by chain and draw.
     """
 
-    method = "nuts"
+    method = "hmc"
 
     def __init__(
         self,

@@ -236,7 +236,7 @@ def preferential_fit(
         not naive.converged
     )
     if (diverging := sampled["diverging"].mean()) > 0.01:
-        problems.append(f"{diverging:.0%} of the NUTS steps diverged")
+        problems.append(f"{diverging:.0%} of the trajectories diverged")
     statistics = {name: sampled[name] for name in ("diverging", "n_steps")}
     result = PreferentialFit(
         naive,

@@ -15,8 +15,9 @@ from bayesaq.preferential.ground import EFFECT_SD
 #: The prior sds of the effect of one sd of the field: on the log intensity, where nothing else
 #: makes clusters and where much does, and on the log odds of staying.
 _PREFERENCE_SD, _DOUBTFUL_SD, _RETENTION_SD = 2.0, 0.25, 1.0
-#: The siting's own field has an sd over 2 with probability 0.05.
-_CLUSTERING_RATE = -np.log(0.05) / 2
+#: The siting's own field has an sd over 2 with probability 0.05. A prior with a spike at zero
+#: corrects a little more, but splits some posteriors into modes that chains cannot cross.
+_CLUSTERING_SCALE = 2 / -np.log(0.05)
 
 
 class Field(NamedTuple):
@@ -34,7 +35,7 @@ def _white(name: str, *shape: int) -> Array:
 def _clustering(cells: Cells) -> tuple[Array, Array]:
     """A Matérn field of the siting's own, for clusters unrelated to pollution, with its sd."""
     # The sd has a sign, so that chains pass through zero and need not explore a logarithm's tail.
-    sd = numpyro.sample("clustering_sd", Laplace(0, 1 / _CLUSTERING_RATE))
+    sd = numpyro.sample("clustering_sd", Laplace(0, _CLUSTERING_SCALE))
     range_ = numpyro.sample("clustering_range", LogNormal(jnp.log(cells.width / 4), 0.7))
     amplitudes = (1 / (8 / range_**2 + cells.frequencies)).at[0, 0].set(0)
     amplitudes = (sd * amplitudes / jnp.linalg.norm(amplitudes)).astype(jnp.float32)

@@ -1,4 +1,4 @@
-"""Sampling the joint model: NUTS on the siting program, Metropolis on the hyperparameters.
+"""Sampling the joint model: HMC on the siting program, Metropolis on the hyperparameters.
 
 Each value of the hyperparameters costs a Cholesky factor of the field, so they move among a few
 dozen weighted *members*, whose factors are worked out once.
@@ -23,6 +23,9 @@ from bayesaq.preferential.program import Field, siting
 WARM_UP = 150
 CHUNK = 50
 _PROPOSALS = 4
+#: The bounds of a trajectory's random length. NUTS would often miss the U-turn of so many
+#: directions that share one period, and run eight times as long.
+_LENGTHS, _MOST_STEPS = (1.2, 4.5), 100
 #: The inverse mass. Most sites stay near their priors, and the rest are narrow given the fields.
 _VARIANCES = {"field": 1.0, "waves": 1.0, "clustering_range": 0.3, "retention": 0.2, "staying": 0.2}
 
@@ -68,14 +71,17 @@ def _advance(
 
     def one(carry: tuple[Any, Array], key: Array) -> tuple[Any, dict[str, Array]]:
         state, member = carry
-        keys, held = (
-            jax.random.split(key, _PROPOSALS),
-            (member, energy(members.field(member))(state.z)),
-        )
+        timing, keys = jax.random.split(key)
+        held = member, energy(members.field(member))(state.z)
+        keys = jax.random.split(keys, _PROPOSALS)
         member = jax.lax.scan(partial(propose, z=state.z), held, keys)[0][0]
+
         field = members.field(member)
         cost, slope = jax.value_and_grad(energy(field))(state.z)
-        state = step(state._replace(potential_energy=cost, z_grad=slope), model_args=(field,))
+        length = jax.random.uniform(timing, (), float, *_LENGTHS)
+        length = jnp.minimum(length, _MOST_STEPS * state.adapt_state.step_size)
+        state = state._replace(potential_energy=cost, z_grad=slope, trajectory_length=length)
+        state = step(state, model_args=(field,))
         extras = {"member": member, "diverging": state.diverging, "n_steps": state.num_steps}
         return (state, member), values(state.z) | extras
 
@@ -98,7 +104,7 @@ def _kernels(members: Members, choices: Choices) -> tuple[Callable, ...]:
     def energy(field: Field) -> Callable[[Array], Array]:
         return lambda z: util.potential_energy(siting, (field, choices), {}, unravel(z))
 
-    start, step = hmc(potential_fn_gen=energy, algo="NUTS")
+    start, step = hmc(potential_fn_gen=energy, algo="HMC")
 
     def initialise(key: Array) -> Any:
         return start(
@@ -107,7 +113,6 @@ def _kernels(members: Members, choices: Choices) -> tuple[Callable, ...]:
             step_size=0.1,
             inverse_mass_matrix=spread,
             adapt_mass_matrix=False,
-            max_tree_depth=7,
             model_args=(members.field(0),),
             rng_key=key,
         )
