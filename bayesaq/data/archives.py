@@ -18,7 +18,7 @@ from bayesaq.errors import InputError
 #: The largest file, in bytes once unpacked. EPA's largest are under half of it.
 MAX_BYTES = 10_000_000_000
 _GZIP_HEADER = b"\x1f\x8b\x08" + bytes(7)
-_DAMAGE = (
+_DAMAGE: tuple[type[Exception], ...] = (
     OSError,
     EOFError,
     RuntimeError,
