@@ -15,7 +15,7 @@ from bayesaq.errors import (
 )
 
 if TYPE_CHECKING:
-    from bayesaq import simulate
+    from bayesaq import simulate, terms
     from bayesaq.agencies.fetch import fetch
     from bayesaq.agencies.reading import read_aqs, read_monitors
     from bayesaq.averaging.tables import average
@@ -80,6 +80,7 @@ __all__ = [
     "run_study",
     "simulate",
     "site_history",
+    "terms",
     "time_trends",
     "variogram",
     "write_geotiff",
@@ -123,8 +124,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
-    if name == "simulate":
-        return import_module("bayesaq.simulate")
+    if name in ("pymc", "simulate", "terms"):
+        return import_module(f"bayesaq.{name}")
     if name in _HOMES:
         return getattr(import_module(f"bayesaq.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'bayesaq' has no attribute {name!r}")

@@ -47,6 +47,14 @@ def matern(xy, range_):
     return np.where(scaled > 0, scaled * special.kv(1, np.maximum(scaled, 1e-99)), 1)
 
 
+def shaped(xy, range_, nu, stretch, angle):
+    """The long axis lies ``angle`` degrees east of north."""
+    sine, cosine = np.sin(np.radians(angle)), np.cos(np.radians(angle))
+    even = xy @ [[sine, cosine], [cosine, -sine]] * [stretch**-0.5, stretch**0.5]
+    x = np.maximum(np.sqrt(8 * nu) * cdist(even, even) / range_, 1e-30)
+    return 2 ** (1 - nu) / special.gamma(nu) * x**nu * special.kv(nu, x)
+
+
 def exponential(xy, range_):
     return np.exp(-2 * cdist(xy, xy) / range_)
 

@@ -131,9 +131,9 @@ def test_imports_point_down_the_layers():
         {"algebra"},
         {"plots"},
         {"data", "geography", "mesh", "agencies", "averaging"},
-        {"programs", "simulate"},
+        {"programs", "simulate", "terms"},
         {"posterior"},
-        {"validation", "exploration", "preferential", "loading"},
+        {"validation", "exploration", "preferential", "loading", "pymc"},
         {"study", "cli", "__main__"},
     ]
     rank = {name: level for level, names in enumerate(layers) for name in names}

@@ -11,6 +11,7 @@ from scipy import stats
 
 import bayesaq as aq
 from bayesaq.geography.plane import as_xy
+from bayesaq.preferential.history import History
 from bayesaq.preferential.statistic import extremeness, mean_distances
 from bayesaq.preferential.testing import Plan
 
@@ -204,6 +205,9 @@ def test_covariates_and_dates_need_nothing_more(study):
         ({"region": aq.simulate.region(centre=(10, 10))}, "holds 0 of the model's 20 sites"),
         ({"null": "observed", "spacing": 3}, "leaves the sites where they are"),
         ({"spacing": 500}, "no room for site 2"),
+        ({"candidates": districts()}, "candidates are points"),
+        ({"intensity": "density", "layer": pd.concat([districts()] * 2)}, "rows for one polygon"),
+        ({"districts": districts().assign(most=-1), "cap": "most"}, "is not a count"),
         ({"cap": 3}, "districts and cap go together"),
         ({"intensity": "density"}, "intensity and layer go together"),
         ({"intensity": "people", "layer": aq.simulate.region(400)}, "no column 'people'"),
@@ -231,6 +235,28 @@ def test_site_history():
     daily = sites.assign(date=[days, days[4::6], days[150:], days[:90]]).explode("date")
     history = aq.site_history(daily.astype({"date": "M8[s]"})).groupby(daily["site"]).first()
     assert list(history) == ["continuous", "continuous", "added", "removed"]
+
+
+def test_a_missed_day_is_no_closure():
+    reporting = np.ones((2, 12), bool)
+    reporting[0, 4:7] = reporting[1, 6:] = False
+    changes = History(reporting, np.arange(12) // 2).changes(np.arange(12))
+    assert changes["opened"].sum() == 0
+    assert list(np.flatnonzero(changes["closed"])) == [6]
+
+
+def test_few_candidates_are_tested_with_a_remark_and_not_fitted():
+    fit, offered = fitted(survey()), aq.simulate.network(REGION, 2, seed=9)
+    test = aq.preferential_test(fit, candidates=offered, simulations=39)
+    assert "little power" in test.statement
+    with pytest.raises(aq.InputError, match="took most of the 42 candidate places"):
+        aq.preferential_fit(fit, candidates=offered)
+
+
+def test_the_statistic_projects_points_itself():
+    data = survey(2)
+    plain = aq.neighbour_correlation(as_xy(fitted(data).model.rows.places), data["z"])
+    assert aq.neighbour_correlation(data, data["z"]) == pytest.approx(plain)
 
 
 def test_history_is_a_model_term(study):

@@ -137,29 +137,35 @@ class ExactMatern(Kernel):
         return evaluate
 
     def realise(self, parameter: float, points: np.ndarray, source: Source, key: int) -> np.ndarray:
-        """Random Fourier features, whose covariance is the kernel's on average over ``key``.
+        return fourier_features(self.nu, parameter, points, source, key)
 
-        The share of variance above frequency w is ``(1 + w^2 / kappa^2)^-nu``. Its strata narrow
-        toward high frequencies, which carry all the variation between nearby places.
-        """
-        index = np.arange(_FREQUENCIES)
-        edges = np.linspace(1, 0, _FREQUENCIES + 1) ** 3
-        mass = -np.diff(edges)
-        uniform = special.ndtr(normals(combine(key, np.arange(_FREQUENCIES + 1))))
-        above = edges[1:] + mass * uniform[1:]
-        radius = np.sqrt(8 * self.nu * (above ** (-1 / self.nu) - 1)) / parameter
-        angle = np.pi * (uniform[0] + index * (np.sqrt(5) - 1) / 2)
-        cycles = radius * np.exp(1j * angle) / (2 * np.pi)
 
-        white = source(np.arange(self.width))
-        amplitudes = np.tile(np.sqrt(mass), 2)[:, None] * white.reshape(self.width, -1)
-        values = np.empty((len(points), amplitudes.shape[1]))
-        for some in (slice(start, start + _BLOCK) for start in range(0, len(points), _BLOCK)):
-            turns = np.outer(points[some].real, cycles.real)
-            turns += np.outer(points[some].imag, cycles.imag)
-            phase = (turns - np.rint(turns)).astype(np.float32) * np.float32(2 * np.pi)
-            values[some] = np.hstack([np.cos(phase), np.sin(phase)], dtype=float) @ amplitudes
-        return values.reshape(len(points), *white.shape[1:])
+def fourier_features(
+    nu: float, range_: float, points: np.ndarray, source: Source, key: int
+) -> np.ndarray:
+    """Random Fourier features, whose covariance is the Matérn's on average over ``key``.
+
+    The share of variance above frequency w is ``(1 + w^2 / kappa^2)^-nu``. Its strata narrow
+    toward high frequencies, which carry all the variation between nearby places.
+    """
+    index = np.arange(_FREQUENCIES)
+    edges = np.linspace(1, 0, _FREQUENCIES + 1) ** 3
+    mass = -np.diff(edges)
+    uniform = special.ndtr(normals(combine(key, np.arange(_FREQUENCIES + 1))))
+    above = edges[1:] + mass * uniform[1:]
+    radius = np.sqrt(8 * nu * (above ** (-1 / nu) - 1)) / range_
+    angle = np.pi * (uniform[0] + index * (np.sqrt(5) - 1) / 2)
+    cycles = radius * np.exp(1j * angle) / (2 * np.pi)
+
+    white = source(np.arange(ExactMatern.width))
+    amplitudes = np.tile(np.sqrt(mass), 2)[:, None] * white.reshape(ExactMatern.width, -1)
+    values = np.empty((len(points), amplitudes.shape[1]))
+    for some in (slice(start, start + _BLOCK) for start in range(0, len(points), _BLOCK)):
+        turns = np.outer(points[some].real, cycles.real)
+        turns += np.outer(points[some].imag, cycles.imag)
+        phase = (turns - np.rint(turns)).astype(np.float32) * np.float32(2 * np.pi)
+        values[some] = np.hstack([np.cos(phase), np.sin(phase)], dtype=float) @ amplitudes
+    return values.reshape(len(points), *white.shape[1:])
 
 
 def realise_product(

@@ -1,4 +1,4 @@
-"""Equal mixtures of normal distributions, one mixture for each row."""
+"""Mixtures of normal distributions, one mixture for each row."""
 
 from typing import NamedTuple
 
@@ -11,10 +11,23 @@ class Mixture(NamedTuple):
 
     means: np.ndarray
     sds: np.ndarray
+    weights: np.ndarray | None = None  #: of the components, if they are not equal
+
+    def average(self, values: np.ndarray) -> np.ndarray:
+        """Over the components."""
+        return values.mean(axis=0) if self.weights is None else self.weights @ values
+
+    def span(self) -> tuple[np.ndarray, np.ndarray]:
+        """Where all but a negligible part of each row lies."""
+        if self.weights is not None:  # Rare components are far wider than the rest.
+            low, high = self.quantiles([2e-4, 1 - 2e-4])
+            return low, high
+        return (self.means - 5.5 * self.sds).min(0), (self.means + 5.5 * self.sds).max(0)
 
     def take(self, rows: slice | np.ndarray) -> "Mixture":
         """Some of the rows."""
-        return Mixture(*(np.ascontiguousarray(each[:, rows]) for each in self))
+        means, sds = (np.ascontiguousarray(each[:, rows]) for each in self[:2])
+        return Mixture(means, sds, self.weights)
 
     def log_densities(self, values: np.ndarray) -> np.ndarray:
         """Of each component, at each row's value."""
@@ -22,7 +35,7 @@ class Mixture(NamedTuple):
 
     def above(self, threshold: float | np.ndarray) -> np.ndarray:
         """The probability of a value above the threshold."""
-        return special.ndtr((self.means - threshold) / self.sds).mean(axis=0)
+        return self.average(special.ndtr((self.means - threshold) / self.sds))
 
     def quantiles(self, probabilities: list[float]) -> np.ndarray:
         """Quantiles, ``(probabilities, rows)``, to about 1e-3 sd.
@@ -30,7 +43,10 @@ class Mixture(NamedTuple):
         Cornish and Fisher's expansion is that good for a nearly normal mixture. For any other it
         starts a search.
         """
-        mean = self.means.mean(axis=0)
+        mean = self.average(self.means)
+        if self.weights is not None:
+            sd = np.exp(self.average(np.log(self.sds)))
+            return np.array([self._polish(mean + sd * special.ndtri(p), p) for p in probabilities])
         offsets, variances = self.means - mean, self.sds**2
         squares = offsets**2
         variance = (squares + variances).mean(axis=0)
@@ -62,10 +78,10 @@ class Mixture(NamedTuple):
         means, inverse, active = self.means, 1 / self.sds, np.arange(len(result))
         for _ in range(100):
             z = (result[active] - means) * inverse
-            excess = special.ndtr(z).mean(axis=0) - probability
+            excess = self.average(special.ndtr(z)) - probability
             density = np.exp(-0.5 * z * z) * inverse
-            slope = density.mean(axis=0) / np.sqrt(2 * np.pi) + 1e-100
-            bend = -(density * z * inverse).mean(axis=0) / np.sqrt(2 * np.pi) / slope
+            slope = self.average(density) / np.sqrt(2 * np.pi) + 1e-100
+            bend = -self.average(density * z * inverse) / np.sqrt(2 * np.pi) / slope
             step = excess / slope / np.clip(1 - excess / slope * bend / 2, 0.5, 2)
 
             low = np.where(excess < 0, result[active], low)

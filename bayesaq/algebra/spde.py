@@ -162,3 +162,30 @@ class MeshMatern(Kernel):
         loads = np.sqrt(4 * np.pi * kappa2 * mass)[:, None] * white.reshape(len(mass), -1)
         values = self.elements.projector(points) @ self._factor[1].solve(loads)
         return values.reshape(len(points), *white.shape[1:])
+
+
+def _standardised(covariance: Prepared, range_: Array) -> Array:
+    matrix = covariance(range_)
+    sds = (matrix.diagonal() + 1e-300) ** 0.5
+    return matrix / sds / sds[:, None]
+
+
+class BarrierMatern(MeshMatern):
+    """For elements that conduct poorly in places. That distorts the variance, so it is made one."""
+
+    def among(self, points: np.ndarray) -> Prepared:
+        return Partial(_standardised, super().among(points))
+
+    def between(self, left: np.ndarray, right: np.ndarray) -> Prepared:
+        raw, lefts, rights = super().between(left, right), self._raw(left), self._raw(right)
+        return lambda range_: raw(range_) / np.sqrt(np.outer(lefts(range_), rights(range_)))
+
+    def _raw(self, points: np.ndarray) -> Prepared:
+        return super().variance(points)
+
+    def variance(self, points: np.ndarray) -> Prepared:
+        return Kernel.variance(self, points)
+
+    def realise(self, parameter: float, points: np.ndarray, source: Source, key: int) -> np.ndarray:
+        values = super().realise(parameter, points, source, key)
+        return (values.T / np.sqrt(self._raw(points)(parameter))).T

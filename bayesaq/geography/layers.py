@@ -26,6 +26,8 @@ def as_layer(layer: Any, name: str) -> gpd.GeoDataFrame:
         return check_points(layer, name)
     bad = ~kinds.str.endswith("Polygon") | layer.is_empty
     refuse(kinds, bad, f"of {name} is not a polygon", "Drop those rows.")
+    if layer.geometry.to_wkb().duplicated().any():
+        raise InputError(f"{name} has several rows for one polygon. Keep one, such as one year's.")
     as_region(layer)
     return layer
 

@@ -66,3 +66,14 @@ def covers(polygons: np.ndarray, places: np.ndarray) -> np.ndarray:
         boxed = strip[(y[strip] >= bottom) & (y[strip] <= top)]
         inside[order[boxed]] |= shapely.intersects_xy(polygon, x[boxed], y[boxed])
     return inside
+
+
+def as_barriers(barriers: Any) -> gpd.GeoSeries:
+    """The lines and polygons of a GeoDataFrame, a GeoSeries or a GIS file."""
+    shapes = read_gis(barriers) if isinstance(barriers, str | os.PathLike) else barriers
+    if not isinstance(shapes, gpd.GeoDataFrame | gpd.GeoSeries) or shapes.crs is None:
+        raise InputError("barriers must be lines or polygons with a CRS, or a GIS file of them.")
+    kept = shapes.geometry[shapely.get_dimensions(shapes.geometry.to_numpy()) > 0]
+    if not len(kept):
+        raise InputError("barriers holds no line or polygon.")
+    return kept.reset_index(drop=True)

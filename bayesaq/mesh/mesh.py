@@ -184,6 +184,15 @@ class Mesh:
         """The integrals of products of the basis functions' gradients."""
         return sparse.csr_array(poisson.laplace.assemble(self._basis))
 
+    def stiffness_around(self, barriers: np.ndarray, share: float) -> sparse.csr_array:
+        """The same, but only that share of it in the triangles that some shapes, in km, touch."""
+        triangles = shapely.polygons(self.vertices[self.triangles])
+        touched = np.unique(shapely.STRtree(triangles).query(barriers, "intersects")[1])
+        if not len(touched):
+            raise InputError("The barriers lie outside the mesh. Check their CRS.")
+        inside = poisson.laplace.assemble(self._basis.with_elements(touched))
+        return self.stiffness - (1 - share) * sparse.csr_array(inside)
+
     @property
     def edges(self) -> np.ndarray:
         """Pairs of vertices, ``(2, edges)``."""

@@ -1,6 +1,6 @@
 """Meshes sized for a Matérn range, and how far a mesh's field is from the exact one."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
@@ -18,12 +18,19 @@ TOLERANCE = 0.1
 #: Edges in a range. This many keep the variance within about 3%.
 _EDGES = 12
 _MAX_VERTICES = 40_000
+#: About so many of a large network's sites become vertices.
+_SEEDED_SITES = 10_000
 _PROBES = 40
+#: As a share of the range elsewhere.
+_BARRIER_RANGE = 0.03
 
 
-def elements(mesh: Mesh) -> Elements:
-    """The arrays that the Matérn kernel is made of."""
-    return Elements(mesh.lumped_mass, mesh.stiffness, mesh.edges, mesh.projector)
+def elements(mesh: Mesh, barriers: np.ndarray | None = None) -> Elements:
+    """The arrays that the Matérn kernel is made of. In barriers, its range is far shorter."""
+    stiffness = (
+        mesh.stiffness if barriers is None else mesh.stiffness_around(barriers, _BARRIER_RANGE**2)
+    )
+    return Elements(mesh.lumped_mass, stiffness, mesh.edges, mesh.projector)
 
 
 def _rung(length: float) -> float:
@@ -31,28 +38,41 @@ def _rung(length: float) -> float:
     return float(2 ** (np.round(4 * np.log2(length)) / 4))
 
 
+def _extent(plane: Plane, sites: np.ndarray, region: object) -> float:
+    bounds = np.empty(0) if region is None else shapely.bounds(plane.shapes(region))
+    return diameter(np.concatenate([sites, as_places(bounds.reshape(-1, 2))]))
+
+
+def _build(
+    plane: Plane, sites: np.ndarray, region: object, edge: float, longest: float, **options: Any
+) -> Mesh:
+    extent = _extent(plane, sites, region)
+    margin = 2 * edge if region is not None else max(extent / 5, 2 * edge)
+    offset = margin, _rung(max(2 * longest, extent / 2))
+    return Mesh.build(plane.points(sites), region, edge, offset=offset, crs=plane.crs, **options)
+
+
 def mesh_for(
     plane: Plane, sites: np.ndarray, region: object, shortest: float, longest: float
 ) -> Mesh | None:
     """A mesh for ranges between two limits, or None if that takes too many vertices."""
-    extent = diameter(sites)
-    if region is not None:
-        bounds = shapely.bounds(plane.shapes(region))
-        extent = diameter(np.concatenate([sites, as_places(bounds.reshape(-1, 2))]))
-    edge = _rung(min(shortest / _EDGES, extent / 60))
-    margin = 2 * edge if region is not None else max(extent / 5, 2 * edge)
+    edge = _rung(min(shortest / _EDGES, _extent(plane, sites, region) / 60))
     try:
-        return Mesh.build(
-            plane.points(sites),
-            region,
-            max_edge=edge,
-            offset=(margin, _rung(max(2 * longest, extent / 2))),
-            min_angle=26,
-            max_vertices=_MAX_VERTICES,
-            crs=plane.crs,
-        )
+        return _build(plane, sites, region, edge, longest, min_angle=26, max_vertices=_MAX_VERTICES)
     except TooManyVertices:
         return None
+
+
+def mesh_under(
+    plane: Plane, sites: np.ndarray, region: object, shortest: float, longest: float
+) -> Mesh:
+    """The same for thousands of sites: finer where they crowd, and never too large."""
+    extent = _extent(plane, sites, region)
+    edge = _rung(np.clip(shortest / _EDGES, extent / 200, extent / 60))
+    cutoff = edge / 20
+    while len(np.unique(np.round(sites / cutoff))) > _SEEDED_SITES:
+        cutoff *= 2**0.25
+    return _build(plane, sites, region, edge, longest, cutoff=cutoff)
 
 
 class Accuracy(NamedTuple):

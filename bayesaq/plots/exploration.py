@@ -124,6 +124,8 @@ def plot_boxes_and_traces(table: pd.DataFrame, quantity: str) -> Figure:
         for rows, label, colour, style in traces:
             means = rows.groupby("period")["value"].mean().reindex(periods)
             (line,) = ax.plot(spots, means, style, color=colour, linewidth=0.9, alpha=0.7)
+            alone = means.shift(1).isna() & means.shift(-1).isna()
+            ax.plot(spots, means.where(alone), ".", color=colour, markersize=4)
             if label not in named and len(named) < 12:
                 line.set_label(literal(label))
                 named.add(label)

@@ -16,11 +16,11 @@ _DIRECTION = (
 )
 
 
-def plot_null(simulated: np.ndarray, observed: pd.Series, title: str) -> Figure:
-    """The null's histogram. ``observed`` has rho and its p-value, and is named for its k."""
+def plot_null(simulated: np.ndarray, observed: pd.Series, verdict: str, title: str) -> Figure:
+    """The null's histogram. ``observed`` has rho, and is named for its k."""
     figure, (ax,) = panels(1, 1, (6.5, 3.6))
     ax.hist(simulated, list(np.linspace(-1, 1, 41)), color=ACCENT, alpha=0.6, label="null")
-    label = f"real network: {observed['rho']:.2f}, p = {observed['p_value']:.2g}"
+    label = f"real network: {observed['rho']:.2f}, {verdict}"
     ax.axvline(observed["rho"], color=WARM, linewidth=2, label=label)
     about = ", ".join(filter(None, [title, counted(int(str(observed.name)), "neighbour")]))
     ax.set(xlim=(-1, 1), xlabel=_DIRECTION, ylabel="simulations", title=literal(about))
@@ -35,7 +35,8 @@ def _draw_envelope(ax: Axes, table: pd.DataFrame) -> None:
     if len(at) > 1:
         ax.fill_between(at, *band, color=ACCENT, alpha=0.2, linewidth=0, label=label)
     else:
-        ax.vlines(at, *band, color=ACCENT, alpha=0.2, linewidth=40, label=label)
+        ax.bar(at, band[1] - band[0], 0.3, band[0], color=ACCENT, alpha=0.2, label=label)
+        ax.set_xlim(at[0] - 1, at[0] + 1)
     ax.plot(at, table["expected"], "_--", color=ACCENT, linewidth=1, label="null's median")
     size = 4 if len(at) < 60 else 1
     ax.plot(at, table["rho"], "o-", color=WARM, markersize=size, linewidth=1, label="real network")

@@ -14,7 +14,8 @@ from numpyro import handlers
 from numpyro.distributions import biject_to
 
 from bayesaq.algebra.arrays import Array, jit
-from bayesaq.posterior.design import Design, Likelihood
+from bayesaq.posterior.design import Design
+from bayesaq.programs.program import gather_sites, is_latent, split_sites
 from bayesaq.programs.terms import Gaussian, Program
 from bayesaq.resources import threaded, workers_for
 
@@ -24,25 +25,19 @@ _REACH = 30.0
 
 
 def _sample_sites(program: Program) -> dict[str, Any]:
-    """The program's sample sites, at their starting values."""
-    started = handlers.substitute(
-        program, substitute_fn=lambda site: site.get("infer", {}).get("start")
-    )
-    return {
-        n: site
-        for n, site in handlers.trace(started).get_trace().items()
-        if site["type"] == "sample"
-    }
+    """The program's parameters, at their starting values."""
+    started = handlers.substitute(program, data=program.starts)
+    return {n: site for n, site in handlers.trace(started).get_trace().items() if is_latent(site)}
 
 
 def starts(program: Program) -> dict[str, float]:
-    """The sampled hyperparameters, in order, with their starting values."""
-    return {name: site["value"] for name, site in _sample_sites(program).items()}
+    """The sampled hyperparameters, number by number and in order, with their starting values."""
+    return split_sites({name: site["value"] for name, site in _sample_sites(program).items()})
 
 
 def replay(program: Program, values: Mapping[str, float]) -> Gaussian:
     """Run a program with given hyperparameters."""
-    return handlers.substitute(program, data=dict(values))()
+    return handlers.substitute(program, data=gather_sites(program.starts, values))()
 
 
 class Point(NamedTuple):
@@ -53,30 +48,33 @@ class Point(NamedTuple):
     coefficients: Array  #: a draw given the hyperparameters
 
 
-def evaluate(program: Program, likelihood: Likelihood, position: Array, noise: Array) -> Point:
+def evaluate(program: Program, likelihood: Any, position: Array, noise: Array) -> Point:
     """The log posterior density. ``noise`` is standard normal, for the coefficients' draw."""
-    values: list[Array] = []
-    log_priors: list[Array] = []
+    values, jacobians = [jnp.zeros(0)], [0.0]
 
     def constrain(site: dict[str, Any]) -> Array:
-        if site["type"] != "sample":
+        if not is_latent(site):
             return None
-        transform = biject_to(site["fn"].support)
-        free = position[len(values)] + transform.inv(site["infer"]["start"])
-        values.append(transform(free))
-        jacobian = transform.log_abs_det_jacobian(free, values[-1])
-        log_priors.append(site["fn"].log_prob(values[-1]) + jacobian)
-        return values[-1]
+        transform, start = biject_to(site["fn"].support), program.starts[site["name"]]
+        own = position[sum(map(len, values)) :][: jnp.size(start)].reshape(jnp.shape(start))
+        # Bounds that follow other parameters may have passed the start. Their middle then serves.
+        free = own + jnp.nan_to_num(transform.inv(start), nan=0.0)
+        values.append(jnp.ravel(value := transform(free)))
+        jacobians.append(transform.log_abs_det_jacobian(free, value).sum())
+        return value
 
-    log_likelihood, posterior = likelihood(handlers.substitute(program, substitute_fn=constrain)())
-    return Point(
-        log_likelihood + sum(log_priors), jnp.array(values), posterior.mean + posterior.root @ noise
-    )
+    with handlers.trace() as trace, handlers.substitute(substitute_fn=constrain):
+        gaussian = program()
+    sites = [site for site in trace.values() if site["type"] == "sample"]
+    log_prior = sum(jnp.sum(x["fn"].log_prob(x["value"]) * (x["scale"] or 1)) for x in sites)
+    log_likelihood, posterior = likelihood(gaussian)
+    log_density = log_likelihood + log_prior + sum(jacobians)
+    return Point(log_density, jnp.concatenate(values), posterior.mean + posterior.root @ noise)
 
 
 @jit
 def _evaluate_batch(
-    program: Program, likelihood: Likelihood, positions: Array, noise: Array, count: Array
+    program: Program, likelihood: Any, positions: Array, noise: Array, count: Array
 ) -> Array:
     def one(index: Array, results: Array) -> Array:
         point = evaluate(program, likelihood, positions[index], noise[index])
@@ -89,11 +87,22 @@ def _evaluate_batch(
 @jit
 def positions_of(program: Program, values: Array) -> Array:
     """The positions of hyperparameter values, ``(n, dimension)``."""
-    sites = _sample_sites(program).values()
-    inverses = [(biject_to(site["fn"].support).inv, site["value"]) for site in sites]
-    return jnp.array(
-        [free(x) - free(start) for (free, start), x in zip(inverses, values.T, strict=True)]
-    ).T
+    begin = {name: program.starts[name] for name in _sample_sites(program)}
+    ends = np.cumsum([jnp.size(each) for each in begin.values()])[:-1]
+
+    def one(numbers: Array) -> Array:
+        given = {
+            n: x.reshape(jnp.shape(begin[n]))
+            for n, x in zip(begin, jnp.split(numbers, ends), strict=True)
+        }
+        trace = handlers.trace(handlers.substitute(program, data=given)).get_trace()
+        inverses = {name: biject_to(trace[name]["fn"].support).inv for name in begin}
+        moves = [
+            free(given[n]) - jnp.nan_to_num(free(begin[n]), nan=0.0) for n, free in inverses.items()
+        ]
+        return jnp.concatenate([jnp.ravel(each) for each in moves])
+
+    return jax.vmap(one)(values)
 
 
 class Density:
@@ -104,7 +113,9 @@ class Density:
         self.dimension = len(self.names)
         self.coefficients = design.rows.fixed.shape[1]
         self.seconds = design.cost.seconds  #: estimated, so that choices depend on the seed alone
-        self.arguments = jax.device_put((program, design.likelihood))
+        #: Whether it is worth looking for more modes than one. Thousands of sites leave one.
+        self.restarts = design.in_site_space
+        self.arguments = jax.device_put((program, design.target))
         self._workers = workers_for(design.layout.size, design.cost.memory)
         self.advance: Callable[[int], None] = lambda count: None
 

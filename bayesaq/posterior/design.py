@@ -1,87 +1,28 @@
-"""Training rows arranged for a solver, and the marginal likelihood that they give."""
+"""Training rows arranged for a solver."""
 
 import copy
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple, Self, cast
 
 import jax
 import numpy as np
-from scipy import special
 
-from bayesaq.algebra.arrays import Array, namespace
 from bayesaq.algebra.dense import Dense
+from bayesaq.algebra.families import Family, Readings
 from bayesaq.algebra.kalman import Kalman
-from bayesaq.algebra.kernels import Prepared
-from bayesaq.algebra.regression import Normal, Regression
-from bayesaq.algebra.system import Block, Layout, Reduced, Solver, System
+from bayesaq.algebra.regression import Regression
+from bayesaq.algebra.system import Block, Cost, Layout, Solver
 from bayesaq.algebra.temporal import Walk
-from bayesaq.posterior.groups import Group, Kernels, Members, gather
+from bayesaq.posterior.groups import Group, Kernels, gather
+from bayesaq.posterior.likelihood import Likelihood, Replicates
+from bayesaq.posterior.propagation import SWEEPS, Propagated, Sites, Sweep
 from bayesaq.posterior.rows import Rows, distinct
-from bayesaq.programs.terms import Gaussian, Term
+from bayesaq.programs.terms import Gaussian, Instruments, Term
 from bayesaq.resources import check_memory
 
 SOLVERS: Sequence[type[Solver]] = (Dense, Kalman)
-
-
-class Replicates(NamedTuple):
-    """What is left of rows that differ only in their readings, once they are averaged."""
-
-    count: Array  #: rows less averages
-    squares: Array  #: weighted, about the averages
-    log_weights: Array  #: of the rows, less those of the averages
-
-    def log_likelihood(self, noise_sd: Array) -> Array:
-        log_variance = namespace(noise_sd).log(2 * np.pi * noise_sd**2)
-        return -(self.count * log_variance + self.squares / noise_sd**2 - self.log_weights) / 2
-
-    def instrument_variance(self, noise_variance: float) -> float:
-        """How much of the noise is the instruments', by the evidence of replicates.
-
-        All of it, if five or more replicates do not scatter significantly less than that; else
-        what they show, which is none without replicates.
-        """
-        if self.count >= 5 and special.chdtr(self.count, self.squares / noise_variance) > 0.01:
-            return noise_variance
-        return min(self.squares / max(self.count, 1), noise_variance)
-
-
-class Likelihood(NamedTuple):
-    """All that the marginal likelihood needs, as a pytree for compiled code to take."""
-
-    solver: Solver
-    regression: Regression
-    weights: Array  #: zero for a row that is to say nothing
-    replicates: Replicates
-    blocks: list[tuple[Members, dict[int, list[Prepared]]]]
-
-    def system(self, gaussian: Gaussian) -> System:
-        """The solver's numbers for one run of the program."""
-        terms, silent = gaussian.terms, self.weights == 0
-        noise = gaussian.noise_sd**2 * ~silent / (self.weights + silent) + silent
-        if not self.blocks:
-            return System([np.zeros((1, 1))], [1.0], noise)
-        covariances = [m.evaluate(terms, prepared) * np.ones((1, 1)) for m, prepared in self.blocks]
-        rhos = [members.rho(terms) for members, _ in self.blocks]
-        return System(covariances, [rho for rho in rhos if rho is not None], noise)
-
-    def __call__(self, gaussian: Gaussian) -> tuple[Array, Normal]:
-        """The log marginal likelihood, and the posterior of the coefficients."""
-        reduced = self.solver.reduce(self.system(gaussian), self.regression.columns)
-        value, posterior = self.regression.integrate(reduced, gaussian.coefficients)
-        return value + self.replicates.log_likelihood(gaussian.noise_sd), posterior
-
-    def restricted(self, gaussian: Gaussian) -> float:
-        """The log marginal likelihood when the coefficients have a flat density of one."""
-        reduced = _reduce(self.solver, self.system(gaussian), self.regression.columns)
-        return self.regression.integrate_flat(reduced) + float(
-            self.replicates.log_likelihood(gaussian.noise_sd)
-        )
-
-
-@jax.jit
-def _reduce(solver: Solver, system: System, columns: Array) -> Reduced:
-    return solver.reduce(system, columns)
 
 
 class Room(NamedTuple):
@@ -105,6 +46,9 @@ class Design:
     exactly the same.
     """
 
+    sweep: Sweep  #: once `warmed`
+    in_site_space = True
+
     def __init__(
         self,
         terms: Sequence[Term],
@@ -112,9 +56,15 @@ class Design:
         response: np.ndarray,
         kernels: Kernels,
         room: Room | None = None,
+        groups: int = 1,
     ) -> None:
         self.kernels, self._weights, self._response = kernels, rows.weights, response - rows.offset
         features = [*rows.inputs.values(), *rows.loadings.values(), *rows.fixed.T]
+        features += [rows.instruments.groups] * (groups > 1)
+        features += [np.arange(len(rows))] * bool(rows.instruments.known.any())
+        self._groups, self._row_groups = groups, rows.instruments.groups
+        #: What stands in for `likelihood` when the readings are not normal.
+        self.propagated: Propagated | None = None
         self.cells, examples = distinct(features, len(rows))
         self.rows = rows.take(examples)
         self.axis, self.groups = gather(terms, self.rows)
@@ -125,7 +75,7 @@ class Design:
 
         costs = {solver: solver.cost(self.layout, width) for solver in SOLVERS}
         self.solver = min(costs, key=lambda solver: costs[solver].seconds)
-        self.cost = costs[self.solver]
+        self.cost = Cost(costs[self.solver].seconds + 5e-8 * width**2, costs[self.solver].memory)
         check_memory(
             self.cost.memory,
             f"A model of {count:,} rows with {self.layout.size:,} effects at each time",
@@ -169,15 +119,23 @@ class Design:
         weights = np.bincount(self.cells, row_weights, count)
         heard, used = weights > 0, row_weights > 0
         means = np.bincount(self.cells, row_weights * self._response, count) / (weights + ~heard)
+        spare = 0, count - len(self.rows)
+        instruments = Instruments(*(np.pad(each, spare) for each in self.rows.instruments))
+        by_group = partial(np.bincount, minlength=self._groups)
         replicates = Replicates(
-            float(used.sum() - heard.sum()),
-            row_weights @ (self._response - means[self.cells]) ** 2,
+            by_group(self._row_groups, used) - by_group(instruments.groups, heard),
+            by_group(self._row_groups, row_weights * (self._response - means[self.cells]) ** 2),
             np.log(row_weights[used]).sum() - np.log(weights[heard]).sum(),
         )
-        fixed = np.pad(self.rows.fixed, ((0, count - len(self.rows)), (0, 0))) * heard[:, None]
+        fixed = np.pad(self.rows.fixed, (spare, (0, 0))) * heard[:, None]
         regression = Regression.of(means, fixed)
         return Likelihood(
-            self.solver.plan(self.layout), regression, weights, replicates, self._prepared
+            self.solver.plan(self.layout),
+            regression,
+            weights,
+            instruments,
+            replicates,
+            self._prepared,
         )
 
     def without(self, rows: np.ndarray) -> Self:
@@ -188,6 +146,36 @@ class Design:
         blocks = [replace(block, loadings=block.loadings * heard) for block in self.layout.blocks]
         other.layout = Layout(self.layout.times, blocks)
         other.likelihood = other._likelihood(weights)
+        if self.propagated:
+            other.propagated = self.propagated._replace(plain=other.likelihood, weights=weights)
+        return other
+
+    @property
+    def target(self) -> Likelihood | Propagated:
+        """The marginal likelihood, as a function of a run of the program."""
+        return self.propagated or self.likelihood
+
+    def approximate(self, family: Family, readings: Readings, rows: Rows, run: Gaussian) -> None:
+        """Take readings that are not normal. ``run`` gives rough values of the hyperparameters."""
+        means, variances = family.start(readings.values, run.noise(rows.weights, rows.instruments))
+        sites = Sites(1 / variances, (means - rows.offset) / variances)
+        by_row = readings, rows.offset, rows.weights, rows.instruments, self.cells, sites
+        self.propagated = Propagated(self.likelihood, family, *by_row)
+        self.cost = self.cost._replace(seconds=SWEEPS * (4 * self.cost.seconds + 1e-6 * len(rows)))
+
+    def seeing(self, values: np.ndarray, variances: np.ndarray) -> Self:
+        """With normal readings of the predictor, less the offset, in each cell."""
+        other = copy.copy(self)
+        other.likelihood = self.likelihood.seeing(values, variances)
+        return other
+
+    def warmed(self, run: Gaussian) -> Self:
+        """With the normal readings that stand for the real ones at a run of the program."""
+        if not self.propagated:
+            return self
+        sweep = self.propagated.settled(run)
+        other = self.seeing(*map(np.asarray, self.propagated.pooled(sweep.better)))
+        other.propagated, other.sweep = self.propagated._replace(sites=sweep.better), sweep
         return other
 
     def times(self, rows: Rows) -> np.ndarray:

@@ -14,7 +14,7 @@ from bayesaq.errors import InputError
 from bayesaq.posterior.conditional import Conditional, Part, Query
 from bayesaq.posterior.design import Design
 from bayesaq.posterior.rows import Rows, distinct
-from bayesaq.programs.terms import Term
+from bayesaq.programs.terms import SPATIAL, Term
 
 #: Relative to the prior variance, so that averages which are all but equal have a factor.
 _JITTER = 1e-7
@@ -26,14 +26,15 @@ def field_of(terms: Sequence[Term], rows: Rows) -> Part:
     chosen = [
         index
         for index, term in enumerate(terms)
-        if term.factors[0].kind in ("matern", "exponential")
+        if term.factors[0].kind in SPATIAL
         and all(factor.input.role != "label" for factor in term.factors)
         and (term.covariate or "*").startswith("*")  # A second-order walk's slope is a time too.
     ]
     if not chosen:
         raise InputError(
             "The model has no field for sites to follow. Add matern(), exponential() or "
-            "spacetime() to its formula, alone or with a time factor."
+            "spacetime() to its formula, alone or with a time factor such as ar1(year). A field "
+            "that is multiplied by a covariate or by iid() does not count."
         )
     return Part(chosen, np.zeros(rows.fixed.shape[1], bool), False)
 
@@ -126,8 +127,8 @@ class Averages:
 
     def posterior(self, given: Conditional) -> tuple[Normal, float]:
         """Their distribution given the data, and the root of their mean prior variance."""
-        design, (terms, coefficients, _) = self.design, given.gaussian
-        regression, prior = design.likelihood.regression, self.prior(terms)
+        design, (terms, coefficients, *_) = self.design, given.gaussian
+        regression, prior = given.design.likelihood.regression, self.prior(terms)
         data = regression.columns @ regression.residual(coefficients.mean[:, None])
         solver = design.solver.plan(design.layout, design.layout.times[:1])
         gram = given.krige(solver, np.hstack([data, self._with_data(terms)]))[1]

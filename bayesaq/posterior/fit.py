@@ -46,26 +46,29 @@ class Fit(Sampled, Predictor):
         method: str,
         seed: int,
         sampler_problems: Sequence[str],
+        latents: np.ndarray | None = None,
     ) -> None:
         self.model, self.posterior, self.sample_stats = model, posterior, sample_stats
         self.support, self.method, self.seed = support, method, seed
         self.sampler_problems = list(sampler_problems)
-        self._fixed = [name for name, prior in model.priors.items() if isinstance(prior, Real)]
-        self._at_mode = list(starts(model.program)) if method == "mode" else []
+        #: For each member of the support, the predictor at the rows, if the sampler drew that.
+        self.latents = latents
+        sampled, covariates = starts(model.program), model.encoder.covariates
+        self._fixed = [name for name in map(str, posterior) if name not in sampled]
+        self._hidden = list(covariates.penalised)
+        varied = [x for x in map(str, posterior) if x in sampled or x not in covariates.names]
+        self._at_mode = [x for x in varied if not isinstance(model.priors.get(x), Real)] * (
+            method == "mode"
+        )
 
     @classmethod
     def of(cls, model: "Model", samples: Samples, names: Sequence[str], seed: int) -> Self:
         """Label a sampler's draws. ``names`` are those of the sampled hyperparameters."""
         chains, draws, _ = samples.positions.shape
         coefficients = model.encoder.covariates.names
-        values = dict(zip(coefficients, np.moveaxis(samples.coefficients, 2, 0), strict=True))
+        values = dict(zip(coefficients, np.moveaxis(samples.coefficients, 2, 0), strict=False))
         sampled = dict(zip(names, np.moveaxis(samples.values, 2, 0), strict=True))
-        for name in model.program.hyperparameters:
-            values[name] = (
-                sampled[name]
-                if name in sampled
-                else np.full((chains, draws), model.priors[name], float)
-            )
+        values |= model.program.derived(sampled, (chains, draws))
         support, nearest = choose_support(samples.positions.reshape(chains * draws, len(names)))
 
         sampler = samples.statistics | {"support": nearest.reshape(chains, draws)}
@@ -95,7 +98,7 @@ class Fit(Sampled, Predictor):
         if model.mesh is None:
             return []
         polygons = None if model.region is None else model.plane.shapes(model.region)
-        ranges = [float(self.posterior[name].median()) for name in model.ranges]
+        ranges = np.median(model.ranges(self.predictive.support), axis=0).tolist()
         return [sizing.measure(model.mesh, each, model.encoder.sites, polygons) for each in ranges]
 
     @property
@@ -120,12 +123,14 @@ class Fit(Sampled, Predictor):
     @cached_property
     def predictive(self) -> Predictive:
         """The layer from which all predictions come."""
-        return self.model.predictive(self.hyperparameters.to_numpy()[self.support])
+        return self.model.predictive(
+            self.hyperparameters.to_numpy()[self.support], latents=self.latents
+        )
 
     @cached_property
     def pointwise(self) -> Pointwise:
         """Each training row's distribution, from which leave-one-out quantities come."""
-        return Pointwise.of(self)
+        return Pointwise(self)
 
     @cached_property
     def idata(self) -> Any:

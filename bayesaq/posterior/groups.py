@@ -15,6 +15,7 @@ import numpy as np
 
 from bayesaq.algebra.arrays import Array
 from bayesaq.algebra.kernels import ExactMatern, Independent, Kernel, Prepared
+from bayesaq.algebra.shaped import ShapedMatern
 from bayesaq.algebra.temporal import Autoregression, Walk
 from bayesaq.posterior.rows import Rows, distinct
 from bayesaq.programs.terms import Factor, Input, Term
@@ -26,7 +27,12 @@ class Kernels:
     """The kernel behind each factor."""
 
     def __init__(self, times: Mapping[str, np.ndarray], matern: Kernel) -> None:
-        self._spatial = {"matern": matern, "exponential": ExactMatern(0.5), "iid": Independent()}
+        self._spatial = {
+            "matern": matern,
+            "exponential": ExactMatern(0.5),
+            "iid": Independent(),
+            "shaped": ShapedMatern(),
+        }
         self._temporal = {
             name: {"ar1": Autoregression(steps[-1]), "rw1": Walk(1, steps), "rw2": Walk(2, steps)}
             for name, steps in times.items()

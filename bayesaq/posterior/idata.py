@@ -35,6 +35,7 @@ def everything(fit: "Fit") -> Any:
     """See `Fit.idata`."""
     model, trends, members = fit.model, fit.trend_rows(), fit.sample_stats["support"].data.ravel()
     check_size(fit, 6 + len(trends))
+    likelihood = by_row(fit, fit.pointwise.log_likelihood())
     names = model.encoder.covariates.names
     coefficients = np.reshape([fit.posterior[name] for name in names], (len(names), len(members))).T
     wanted: list[tuple[Part, str | None]] = [(fit.predictive.whole, "measurement")]
@@ -54,8 +55,8 @@ def everything(fit: "Fit") -> Any:
         posterior=posterior,
         sample_stats=fit.sample_stats,
         observed_data=xr.Dataset(
-            {model.response.column: ("row", model.values)}, {"row": replicated["row"]}
+            {model.response.column: ("row", model.readings.values)}, {"row": replicated["row"]}
         ),
         posterior_predictive=replicated,
-        log_likelihood=by_row(fit, fit.pointwise.log_likelihood(fit)),
+        log_likelihood=likelihood,
     )

@@ -7,14 +7,37 @@ import shapely
 
 from bayesaq.errors import InputError
 from bayesaq.geography.plane import as_xy, diameter
+from bayesaq.posterior.rows import distinct
 from bayesaq.programs.terms import PLACE
 from bayesaq.wording import quoted
 
 if TYPE_CHECKING:
-    from bayesaq.posterior.model import Model
+    from bayesaq.posterior.specification import Specification
 
 
-def check_identified(model: "Model") -> None:
+def _check_distinct(model: "Specification") -> None:
+    """Two terms with the same factors, or one that is new in every row, are one quantity."""
+    seen: dict[object, str] = {}
+    for term in model.parsed.terms:
+        plain = not term.covariates and not term.slope
+        if all(factor.parameter is None for factor in term.factors):
+            key = frozenset(term.factors), term.covariates, term.slope
+            if seen.setdefault(key, term.name) != term.name:
+                raise InputError(
+                    f"The terms {seen[key]!r} and {term.name!r} cannot be told apart. Drop one."
+                )
+        if plain and term.name != "site" and {factor.kind for factor in term.factors} == {"iid"}:
+            cells = distinct((model.rows.inputs[x.input] for x in term.factors), len(model.rows))[1]
+            told = model.given_priors.keys() & {term.sd, "noise_sd"}
+            alike = model.observation.exact and not (model.weights or model.observation.by)
+            if len(cells) == len(model.rows) and alike and not told:
+                raise InputError(
+                    f"The term {term.name!r} has a new value in every row, so it cannot be told "
+                    "from the noise. Drop it."
+                )
+
+
+def check_identified(model: "Specification") -> None:
     """Raise if the response, a term or the region makes no sense for these rows."""
     if np.ptp(model.values - model.rows.offset) <= 1e-12 * np.abs(model.values).max():
         raise InputError(
@@ -32,6 +55,7 @@ def check_identified(model: "Model") -> None:
                     f"The term {term.name!r} needs at least {least} different {what}, and the "
                     f"data has {count}. Drop {factor.kind}() from the formula, or add data."
                 )
+    _check_distinct(model)
     if zero := [key for key, each in model.rows.loadings.items() if not each.any()]:
         raise InputError(f"The covariate {quoted(zero)} is zero in every row. Drop its term.")
     if model.region is not None:

@@ -31,7 +31,10 @@ class InformedPredictive(Predictive):
     """
 
     def __init__(self, plain: Predictive, averages: Averages, white: np.ndarray) -> None:
-        super().__init__(plain.design, plain.support, plain.usual_weight, plain.instrument_known)
+        super().__init__(
+            plain.design, plain.support, plain.family, plain.usual_weight, plain.instrument_known
+        )
+        self._designs = plain._designs
         self.averages, self.white = averages, white
         self.tile_rows = _TILE_NUMBERS // len(averages.places)
 

@@ -48,7 +48,7 @@ def map_times(model: "Model", time: Any) -> pd.DataFrame:
         time, index=None if any(map(pd.api.types.is_list_like, dict(time).values())) else [0]
     )
     if table.empty:
-        raise InputError("time is empty. Give at least one, or leave it out to map them all.")
+        raise InputError("time is empty. Give at least one.")
     times = pd.DataFrame({name: as_times(column(table, name)) for name in names})
     return times.drop_duplicates(names[0], ignore_index=True)
 
@@ -172,7 +172,11 @@ class Frame:
 
         several = isinstance(covariates, list | tuple)
         sources = [each for each in (covariates if several else [covariates]) if each is not None]
-        usable = [*model.covariates, *model.encoder.labels, *filter(None, [model.weights])]
+        usable = [
+            *model.covariates,
+            *model.encoder.labels,
+            *filter(None, [model.weights, model.observation.by, model.observation.sd]),
+        ]
         constants = {
             str(k).lower(): x
             for each in sources

@@ -1,27 +1,27 @@
-"""A formula bound to monitor data."""
+"""A model: its mesh, its design, and how it is fitted."""
 
 import copy
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from numbers import Real
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import jax
 import numpy as np
-import pandas as pd
+import shapely
 import xarray as xr
 from numpy.typing import ArrayLike
 from numpyro import infer
+from scipy import stats
 
+from bayesaq.algebra.families import AsymmetricLaplace
 from bayesaq.algebra.kernels import ExactMatern, Kernel
-from bayesaq.algebra.spde import MeshMatern
-from bayesaq.data.columns import column, in_row_order
-from bayesaq.data.times import TimeAxis, as_times
+from bayesaq.algebra.spde import BarrierMatern, MeshMatern
+from bayesaq.data.columns import column
 from bayesaq.errors import InputError, MeshWarning, check_between, check_choice, check_count
 from bayesaq.geography.plane import Plane, as_crs, diameter
-from bayesaq.geography.points import check_network, check_points
-from bayesaq.geography.regions import as_region
+from bayesaq.geography.points import check_points
+from bayesaq.geography.regions import as_barriers
 from bayesaq.mesh import sizing
 from bayesaq.mesh.mesh import Mesh
 from bayesaq.posterior import inference
@@ -29,39 +29,31 @@ from bayesaq.posterior.density import Density, replay, starts
 from bayesaq.posterior.design import Design, Room
 from bayesaq.posterior.fit import Fit
 from bayesaq.posterior.groups import Kernels
-from bayesaq.posterior.identification import check_identified
+from bayesaq.posterior.mesh_design import MeshDesign, suits
+from bayesaq.posterior.mesh_predictive import MEMBERS, MeshPredictive
 from bayesaq.posterior.modes import Mode, find_modes
-from bayesaq.posterior.predictive import Predictive, prior_draws
-from bayesaq.posterior.rows import Encoder, Rows
-from bayesaq.programs import defaults
-from bayesaq.programs.formula import parse
-from bayesaq.programs.program import FormulaProgram, check_priors
+from bayesaq.posterior.predictive import Predictive
+from bayesaq.posterior.rows import Rows
+from bayesaq.posterior.specification import Frozen, Specification
+from bayesaq.posterior.support import choose_support
+from bayesaq.posterior.tuning import quantile_scale, tune
+from bayesaq.programs.program import split_sites
 from bayesaq.programs.terms import Gaussian
 from bayesaq.resources import blas_threads, check_memory
-from bayesaq.wording import counted, quoted
+from bayesaq.wording import quoted
 
 #: With more sites, the exact kernel is quicker than a mesh that is fine enough.
 _MAX_MESHED_SITES = 150
-_WEIGHT_COLUMN = "_weight"
 
 
-class Frozen(NamedTuple):
-    """Choices that a model makes from its data, which a saved fit keeps."""
-
-    plane: Plane
-    axes: dict[str, TimeAxis]
-    coefficient_prior: defaults.CoefficientPrior
-    mesh: Mesh | None
-    default_priors: Mapping[str, Any]
-
-
-class Model:
+class Model(Specification):
     """A spatio-temporal model of monitor readings.
 
     Parameters
     ----------
     formula
-        Such as ``"log(pm10) ~ temperature + spacetime(date)"``.
+        Such as ``"log(pm10) ~ temperature + spacetime(date)"``, or a NumPyro program that returns
+        a likelihood of `bayesaq.terms`.
     data
         A GeoDataFrame of points, with a row for each reading. Rows without a response are left
         out, and listed in `left_out`.
@@ -70,11 +62,14 @@ class Model:
     mesh
         The mesh for ``matern()``. By default one is sized from the data; "exact" uses none.
     likelihood
-        "normal".
+        "normal", "student_t", "censored(mdl)", "quantile(0.9)", "gamma", "poisson",
+        "negative_binomial" or "bernoulli". See the manual for their options.
     priors
         By parameter name: a NumPyro distribution, or a number at which to fix the parameter.
     weights
         A column's name or an array. A row's noise variance is ``noise_sd ** 2 / weight``.
+    barriers
+        Lines or polygons, such as a ridge or the sea, that ``matern()`` fields hardly cross.
 
     Attributes
     ----------
@@ -90,9 +85,13 @@ class Model:
         The NumPyro program that the formula compiles to.
     """
 
+    #: The name of the PyMC variable that holds the predictor, if that is explicit.
+    latent: str | None = None
+    _start: Mode | None = None
+
     def __init__(
         self,
-        formula: str,
+        formula: str | Callable[[], Any],
         data: Any,
         *,
         region: Any = None,
@@ -100,117 +99,41 @@ class Model:
         likelihood: str = "normal",
         priors: Mapping[str, Any] | None = None,
         weights: str | ArrayLike | None = None,
+        barriers: Any = None,
         _frozen: Frozen | None = None,
     ) -> None:
-        check_choice("likelihood", likelihood, ["normal"])
-        if not (
-            mesh is None or isinstance(mesh, Mesh) or (isinstance(mesh, str) and mesh == "exact")
-        ):
+        exact = isinstance(mesh, str) and mesh == "exact"
+        if not (mesh is None or isinstance(mesh, Mesh) or exact):
             raise InputError(
                 f'mesh is {mesh!r}; give a Mesh, "exact", or nothing to have one built.'
             )
         data = check_points(data, "data")
-        if not (weights is None or isinstance(weights, str)):
-            if np.shape(weights) != (len(data),):
-                raise InputError(
-                    f"weights has shape {np.shape(weights)}, for {counted(len(data), 'row')}."
-                )
-            data = data.assign(**{_WEIGHT_COLUMN: in_row_order(weights, data.index)})
-            weights = _WEIGHT_COLUMN
-        self.formula, self.likelihood, self.weights = formula, likelihood, weights
-        self.parsed = parse(formula, data)
-        self.response = self.parsed.response
-        self.region = None if region is None else as_region(region)
-
-        observed = self.response.observed(data)
-        self.table = data.copy()
-        self.data = self.table[observed.notna().to_numpy()]
-        self.left_out = data.index[observed.isna()]
-        if len(self.data) < 3:
-            raise InputError(
-                f"A model needs 3 readings, and {self.response.column!r} has {len(self.data)}."
-            )
-        check_network(self.data.geometry)
-        self._given_mesh, self.given_priors = mesh, dict(priors or {})
+        plane = Plane(mesh.crs or as_crs(data.crs)) if isinstance(mesh, Mesh) else None
+        super().__init__(formula, data, region, plane, likelihood, priors, weights, _frozen)
+        self._given_mesh, self.barriers = mesh, None if barriers is None else as_barriers(barriers)
         self._whole: tuple[Model, np.ndarray] | None = None
         if _frozen:
-            self.plane, axes, _, self.mesh, _ = _frozen
-        else:
-            self.plane = (
-                Plane(mesh.crs or as_crs(data.crs))
-                if isinstance(mesh, Mesh)
-                else Plane.centred(self.data.geometry)
-            )
-            axes = {
-                name: TimeAxis.of(column(self.data, name), step)
-                for name, step in self.parsed.times.items()
-            }
-        self.encoder = Encoder(self.parsed, self.data, self.plane, axes, self.weights)
-        self.rows = self.encoder(self.data)
-        self.values = self.response.forward(self.response.observed(self.data).to_numpy())
-        check_identified(self)
+            self.mesh = _frozen.mesh
+        if barriers is not None and (exact or not self.meshed):
+            raise InputError("Barriers need a mesh, and a matern() without nu or anisotropy.")
         if not self.sizes_mesh:
             self.check_places(self.rows.places)
-        self._compile(_frozen)
-
-    def _compile(self, frozen: Frozen | None) -> None:
-        """Make the program, with default priors that are scaled to the rows."""
-        covariates, response = self.encoder.covariates, self.values - self.rows.offset
-        terms = [(spec, covariates.loadings(spec)) for spec in self.parsed.terms]
-        scales = defaults.Scales(
-            response=response.std(),
-            noise=response.std() * np.sqrt(self.encoder.usual_weight),
-            extent=round(diameter(self.encoder.sites), 4),
-            spans={name: steps[-1] for name, steps in self.encoder.times.items()},
-            loadings={key: np.sqrt(np.mean(each**2)) for key, each in self.rows.loadings.items()},
-        )
-        usual = defaults.hyperparameter_defaults(terms, scales)
-        priors = {**(frozen.default_priors if frozen else {}), **self.given_priors}
-        check_priors(priors, usual, covariates.names)
-        self.priors = {name: default.prior for name, default in usual.items()} | dict(priors)
-        stated = [name for name in covariates.names if name in priors]
-        guesses = dict.fromkeys(stated, 0.0) | {name: each.start for name, each in usual.items()}
-        coefficients = (
-            frozen.coefficient_prior
-            if frozen
-            else defaults.coefficient_prior(covariates.names, stated, self.rows.fixed, response)
-        )
-        self.program = FormulaProgram.of(terms, self.priors, guesses, coefficients, stated)
-
-    def __repr__(self) -> str:
-        sizes = [counted(len(self.data), "reading"), counted(len(self.encoder.sites), "site")]
-        sizes += [
-            f"{counted(len(steps), 'value')} of {name}"
-            for name, steps in self.encoder.times.items()
-        ]
-        if len(self.left_out):
-            sizes.append(f"{counted(len(self.left_out), 'row')} without a response left out")
-        return f"<Model {self.formula}: {', '.join(sizes)}>"
 
     @property
-    def ranges(self) -> list[str]:
-        """The names of the Matérn ranges."""
-        factors = [factor for term in self.parsed.terms for factor in term.factors]
-        return list(dict.fromkeys(str(each.parameter) for each in factors if each.kind == "matern"))
+    def meshed(self) -> bool:
+        """Whether it has a field that a mesh can carry."""
+        return any(x.kind == "matern" for term in self.first_run.terms for x in term.factors)
 
-    @property
-    def covariates(self) -> list[str]:
-        """The columns that a prediction needs, beside places and times."""
-        return [name for name in self.encoder.covariates.inputs if name not in self.encoder.times]
-
-    @cached_property
-    def times(self) -> pd.DataFrame:
-        """The times in the data, in order. The time column with most values comes first."""
-        names = sorted(self.encoder.times, key=lambda name: -len(self.encoder.times[name]))
-        if not names:
-            return pd.DataFrame(index=[0])
-        table = pd.DataFrame({name: as_times(column(self.data, name)).array for name in names})
-        return table.drop_duplicates(names[0]).sort_values(names[0], ignore_index=True)
+    @staticmethod
+    def ranges(runs: Sequence[Gaussian]) -> np.ndarray:
+        """The ranges of those fields, ``(runs, fields)``."""
+        factors = [dict.fromkeys(x for term in run.terms for x in term.factors) for run in runs]
+        return np.array([[x.parameter for x in each if x.kind == "matern"] for each in factors])
 
     def _design(self, matern: Kernel, like: Callable[["Model"], Design]) -> Design:
         """``like`` picks the design whose shapes to take, if this model is a part of another."""
-        terms, room = replay(self.program, starts(self.program)).terms, None
-        if self._whole:
+        terms, room = self.first_run.terms, None
+        if self._whole and not self._whole[0]._on_vertices:
             whole, kept = self._whole
             template = like(whole)
             cells, examples = np.unique(template.cells, return_index=True)
@@ -220,11 +143,23 @@ class Model:
                 name = template.axis.column
                 times = self.encoder.axes[name].steps(column(lacking, name))
             room = Room(template, times)
-        return Design(terms, self.rows, self.values, Kernels(self.encoder.times, matern), room)
+        kernels, groups = Kernels(self.encoder.times, matern), len(self.first_run.noise_sds)
+        design = Design(terms, self.rows, self.values, kernels, room, groups)
+        if not self.observation.exact and not self.latent:
+            design.approximate(self.family, self.readings, self.rows, self.first_run)
+        return design
 
     @cached_property
     def _exact_design(self) -> Design:
         return self._design(ExactMatern(1.0), lambda whole: whole._exact_design)
+
+    def like(self, **changes: Any) -> "Model":
+        """A new model, with some of this one's arguments replaced."""
+        options = {"formula": self.source, "data": self.table, "weights": self.weights}
+        options |= {"region": self.region, "mesh": self._given_mesh, "barriers": self.barriers}
+        if not callable(changes.get("formula", self.source)):
+            options |= {"likelihood": self.likelihood, "priors": self.given_priors}
+        return Model(**options | changes)
 
     def subset(self, rows: ArrayLike, **changes: Any) -> "Model":
         """The same model of some rows of `data`, given by position, as if built from them alone.
@@ -232,53 +167,61 @@ class Model:
         Default priors, scalings and the default mesh come from those rows. It shares this model's
         compiled code. Keywords replace those that the model was given.
         """
-        options: dict[str, Any] = {
-            "region": self.region,
-            "mesh": self._given_mesh,
-            "priors": self.given_priors,
-        }
-        part = Model(
-            self.formula,
-            self.data.iloc[rows],
-            likelihood=self.likelihood,
-            weights=self.weights,
-            **options | changes,
-        )
+        part = self.like(data=self.data.iloc[rows], **changes)
         part._whole = self, np.asarray(rows)
         return part
 
-    def predictive(self, support: np.ndarray, design: Design | None = None) -> Predictive:
-        """Predictions that mix over the rows of ``support``: values of the hyperparameters."""
-        names, members = starts(self.program), [tuple(each) for each in support.tolist()]
+    def runs(self, values: np.ndarray) -> list[Gaussian]:
+        """The program at each row of some hyperparameters. Equal rows share one run."""
+        names, members = starts(self.program), [tuple(each) for each in values.tolist()]
         runs = {x: replay(self.program, dict(zip(names, x, strict=True))) for x in set(members)}
-        stated = isinstance(self.priors["noise_sd"], Real)
-        return Predictive(
-            design or self.design, [runs[x] for x in members], self.encoder.usual_weight, stated
-        )
+        return [runs[x] for x in members]
+
+    def predictive(
+        self, support: np.ndarray, design: Design | None = None, latents: np.ndarray | None = None
+    ) -> Predictive:
+        """Predictions that mix over the rows of ``support``: values of the hyperparameters."""
+        design = design or self.design
+        if not design.in_site_space and support.size:
+            chosen, nearest = choose_support(stats.rankdata(support, axis=0), MEMBERS)
+            support = support[chosen[nearest]]
+        return self._predictive(design, self.runs(support), latents)
+
+    def _predictive(
+        self, design: Design, runs: list[Gaussian], latents: np.ndarray | None = None
+    ) -> Predictive:
+        if latents is not None:
+            runs, firsts = [each._replace() for each in runs], np.unique(design.cells, True)[1]
+            latents = (latents - self.rows.offset)[:, firsts]
+        known = self.encoder.usual_weight, self.noise_is_stated
+        kind = Predictive if design.in_site_space else MeshPredictive
+        return kind(design, runs, self.family, *known, latents)
 
     def moved(self, places: np.ndarray, run: Gaussian) -> Predictive:
         """Predictions for one run of the program, had the rows been at other places."""
-        kernels = Kernels(self.encoder.times, ExactMatern(1.0))
-        design = Design(run.terms, self.rows.moved(places), self.values, kernels)
-        return Predictive(design, [run], self.encoder.usual_weight, False)
+        if not self.observation.exact or self.barriers is not None:
+            raise InputError(
+                'Only a normal model without barriers can move and refit. Use "draws".'
+            )
+        kernels, groups = Kernels(self.encoder.times, ExactMatern(1.0)), len(run.noise_sds)
+        design = Design(run.terms, self.rows.moved(places), self.values, kernels, None, groups)
+        return Predictive(design, [run], self.family, self.encoder.usual_weight, False)
 
     @cached_property
     def _pilot(self) -> tuple[Mode, np.ndarray]:
-        """The mode under the exact kernel, and the Matérn ranges 1.5 sd to either side of it."""
+        """The mode under the exact kernel, and the Matérn ranges there and 1.5 sd above."""
         design = self._exact_design
+        if design.propagated:
+            design, mode, _ = tune(self.program, design)
         density = Density(self.program, design)
-        with (
-            blas_threads(design.layout.size),
-            inference.stage(density, "Sizing the mesh", None, True),
-        ):
-            mode = find_modes(density, np.random.default_rng(0), tolerance=0.05)[0]
+        if not design.propagated:
+            with (
+                blas_threads(design.layout.size),
+                inference.stage(density, "Sizing the mesh", None, True),
+            ):
+                mode = find_modes(density, np.random.default_rng(0), tolerance=0.05)[0]
         moves = np.outer([0, 1.5], np.sqrt(np.diag(mode.covariance)))
-        values = dict(
-            zip(density.names, density.points(mode.position + moves).values.T, strict=True)
-        )
-        return mode, np.array(
-            [values.get(n, np.full(2, self.priors[n], object)) for n in self.ranges], float
-        )
+        return mode, self.ranges(self.runs(density.points(mode.position + moves).values))
 
     @property
     def sizes_mesh(self) -> bool:
@@ -294,19 +237,43 @@ class Model:
         """
         if not self.sizes_mesh:
             return self._given_mesh if isinstance(self._given_mesh, Mesh) else None
-        if not self.ranges or len(self.encoder.sites) > _MAX_MESHED_SITES:
+        if self._on_vertices:
+            return self._mesh_for(diameter(self.encoder.sites) / np.array([3, 3]))
+        quicker = len(self.encoder.sites) > _MAX_MESHED_SITES or not self.observation.exact
+        if self.barriers is None and (quicker or not self.meshed):
             return None
         return self._mesh_for(self._pilot[1])
 
+    @property
+    def _on_vertices(self) -> bool:
+        """Whether a mesh would hold the field itself, and not just give its covariances."""
+        plain = self.observation.exact and self.barriers is None
+        return plain and suits(self.first_run.terms, len(self.encoder.sites))
+
     def _mesh_for(self, ranges: np.ndarray) -> Mesh | None:
         sites = self.encoder.sites
-        return sizing.mesh_for(self.plane, sites, self.region, ranges.min(), ranges.max())
+        if self._on_vertices:
+            return sizing.mesh_under(self.plane, sites, self.region, ranges.min(), ranges.max())
+        mesh = sizing.mesh_for(self.plane, sites, self.region, ranges.min(), ranges.max())
+        if mesh is None and self.barriers is not None:
+            raise InputError("The range is too short for a default mesh. Give the barriers one.")
+        return mesh
 
     @cached_property
     def design(self) -> Design:
         """The rows, arranged for the solver that suits them."""
-        if self.mesh is None or not self.ranges:
+        design = self._arranged
+        if design.propagated:
+            design, self._start, _ = tune(self.program, design)
+        return design
+
+    @cached_property
+    def _arranged(self) -> Design:
+        if self.mesh is None or not self.meshed:
             return self._exact_design
+        if self._on_vertices:
+            kernels, groups = Kernels({}, ExactMatern(1.0)), len(self.first_run.noise_sds)
+            return MeshDesign(sizing.elements(self.mesh), self.rows, self.values, kernels, groups)
         sites, vertices = self.encoder.sites, len(self.mesh.vertices)
         check_memory(
             32 * vertices * min(vertices, 20 * len(sites)),
@@ -314,12 +281,18 @@ class Model:
             'Use a coarser mesh, or mesh="exact".',
         )
         with blas_threads(len(sites) * 10):
-            matern = MeshMatern(sizing.elements(self.mesh), sites, faithful=self.sizes_mesh)
-            return self._design(matern, lambda whole: whole.design)
+            if self.barriers is None:
+                matern = MeshMatern(sizing.elements(self.mesh), sites, faithful=self.sizes_mesh)
+            else:
+                shapes = shapely.transform(
+                    self.barriers.to_crs(self.plane.crs).array, lambda xy: xy * self.plane.unit
+                )
+                matern = BarrierMatern(sizing.elements(self.mesh, shapes), sites)
+            return self._design(matern, lambda whole: whole._arranged)
 
     def check_places(self, places: np.ndarray) -> None:
         """Refuse places that are off the mesh."""
-        if self.ranges and self.mesh is not None:
+        if self.meshed and self.mesh is not None:
             self.mesh.check_covers(places)
 
     def encode(self, places: Any) -> Rows:
@@ -373,21 +346,47 @@ class Model:
             density = Density(model.program, model.design)
             if progress:
                 inference.announce(density, method, chains, draws)
-            start = model._pilot[0].position if "_pilot" in vars(model) else None
+            mode = model._pilot[0] if "_pilot" in vars(model) else None
+            start = getattr(model._start or mode, "position", None)
             with blas_threads(model.design.layout.size):
                 rng = np.random.default_rng(seed)
                 samples = inference.infer(density, method, chains, draws, start, rng, progress)
             return Fit.of(model, samples, density.names, seed)
 
+        if self.latent:
+            raise InputError("An explicit latent model is sampled by PyMC, and not by fit().")
+        if isinstance(self.family, AsymmetricLaplace) and self._scale_is_open:
+            return self._calibrated().sample(seed, method, draws, chains, progress)
         fit = run(self)
         if not (self.sizes_mesh and fit.mesh_problems):
             return fit
         # The posterior's ranges are not the pilot's.
-        ranges = fit.posterior[self.ranges].quantile([0.25, 0.9]).to_dataarray().to_numpy()
+        ranges = np.quantile(self.ranges(fit.predictive.support), [0.25, 0.9], axis=0)
         remeshed = copy.copy(self)
         remeshed.mesh = self._mesh_for(ranges)
-        del remeshed.design
+        if (
+            remeshed.mesh
+            and self.mesh
+            and np.array_equal(remeshed.mesh.vertices, self.mesh.vertices)
+        ):
+            return fit
+        del remeshed.design, remeshed._arranged
         return run(remeshed)
+
+    @property
+    def _scale_is_open(self) -> bool:
+        return not (
+            callable(self.source) or self.noise_is_stated or "noise_sd" in self.given_priors
+        )
+
+    def _calibrated(self) -> "Model":
+        """With a quantile's scale fixed at the value that gives honest intervals."""
+        design, calibrated = self.design, copy.copy(self)
+        residuals = (self.values - design.sweep.left_out_means) * np.sqrt(self.rows.weights)
+        calibrated._compile({"noise_sd": quantile_scale(residuals, self.family.level)})  # type: ignore[attr-defined]
+        for name in ("design", "first_run", "noise_is_stated", "_pilot"):
+            vars(calibrated).pop(name, None)
+        return calibrated
 
     def log_likelihood(self, **parameters: float) -> float:
         """The log marginal likelihood of the transformed response, at the given hyperparameters.
@@ -401,11 +400,14 @@ class Model:
                 f"log_likelihood takes {quoted(names, 30)}, not {quoted(parameters, 30)}."
             )
         for name, value in parameters.items():
-            check_between(name, value, 0, 1 if name.endswith("_rho") else np.inf)
+            if name.endswith(("_rho", "_sd", "_range")):
+                check_between(name, value, 0, 1 if name.endswith("_rho") else np.inf)
         gaussian = replay(
             self.program, starts(self.program) | {n: float(x) for n, x in parameters.items()}
         )
-        return self.design.likelihood.restricted(gaussian)
+        if not self.observation.exact:
+            raise InputError("Only normal readings have a restricted likelihood.")
+        return self.design.target.restricted(gaussian)  # type: ignore[union-attr]
 
     def prior_draws(self, n: int = 100, *, seed: int = 0, scale: str = "data") -> xr.DataArray:
         """Readings simulated from the prior, at the rows of `data`: ``(draw, row)``.
@@ -418,14 +420,19 @@ class Model:
         check_memory(
             16.0 * n * len(self.rows), f"{n:,} draws of {len(self.rows):,} rows", "Ask for fewer."
         )
-        drawn = jax.device_get(infer.Predictive(self.program, num_samples=n)(jax.random.key(seed)))
-        values = {name: drawn[name] for name in starts(self.program)}
+        try:
+            drawn = infer.Predictive(self.program, num_samples=n)(jax.random.key(seed))
+        except NotImplementedError:
+            raise InputError("The model has a prior that cannot be drawn from.") from None
+        values = split_sites({name: drawn[name] for name in self.program.starts}, 1)
         runs = [
             replay(self.program, {name: each[k] for name, each in values.items()}) for k in range(n)
         ]
-        readings = prior_draws(self.design, runs, self.rows, seed)
+        readings = self._predictive(self._arranged, runs).prior_draws(self.rows, seed)
         return xr.DataArray(
-            self.response.back(readings) if scale == "data" else readings,
+            self.response.back(readings)
+            if scale == "data" and not self.family.discrete
+            else readings,
             {"row": self.data.index.to_flat_index().to_numpy()}
             | {k: ("draw", x) for k, x in values.items()},
             ("draw", "row"),

@@ -102,7 +102,7 @@ def find_modes(
     if not density.dimension:
         return [Mode(origin, density(origin[None])[0], np.zeros((0, 0)), origin > 0)]
     pairs = 3 if density.seconds < 2e-4 else 1 if density.seconds < 0.05 else 0
-    scattered = rng.normal(0, 1.2, (pairs * restarts, density.dimension))
+    scattered = rng.normal(0, 1.2, (pairs * restarts * density.restarts, density.dimension))
     modes: list[Mode] = []
     for start in [origin if first is None else first, *scattered, *-scattered]:
         top = _climb(density, start, modes, tolerance)

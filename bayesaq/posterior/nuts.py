@@ -24,7 +24,7 @@ _CHUNK = 10
 
 def _kernels() -> tuple[Callable[..., Any], Callable[..., Any]]:
     def potential(program: Any, likelihood: Any) -> Callable[[Array], Array]:
-        noise = jnp.zeros(likelihood.regression.triangle.shape[1])
+        noise = jnp.zeros(getattr(likelihood, "plain", likelihood).regression.triangle.shape[1])
         return lambda position: -evaluate(program, likelihood, position, noise).log_density
 
     return hmc(potential_fn_gen=potential, algo="NUTS")

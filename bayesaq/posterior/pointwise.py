@@ -1,50 +1,77 @@
 """Each training row on its own: given all the data, and given all the other rows."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING
 
+import jax
 import numpy as np
 
 from bayesaq import progress
+from bayesaq.algebra.families import Noise
 from bayesaq.algebra.mixtures import Mixture
-from bayesaq.posterior.support import SIZE
+from bayesaq.errors import InputError
 
 if TYPE_CHECKING:
     from bayesaq.posterior.fit import Fit
 
 
-class Pointwise(NamedTuple):
+class Pointwise:
     """Arrays by member of the fit's support, then by row, on the model's scale."""
 
-    values: np.ndarray  #: the readings
-    signal: Mixture  #: without noise, given all the data
-    noise: np.ndarray  #: variances
-
-    @classmethod
-    def of(cls, fit: "Fit") -> "Pointwise":
-        rows = fit.model.rows
-        with progress.bar("Fitted values", SIZE * len(rows)) as advance:
-            signal = fit.predictive.mixture(rows, None, advance)
-        sds = np.array([run.noise_sd for run in fit.predictive.support], float)
-        return cls(fit.model.values, signal, sds[:, None] ** 2 / rows.weights)
+    def __init__(self, fit: "Fit") -> None:
+        self.fit, self.model, support = fit, fit.model, fit.predictive.support
+        if fit.latents is not None:
+            raise InputError("The likelihood of an explicit latent model is PyMC's. Use its trace.")
+        with progress.bar("Fitted values", len(support) * len(self.model.rows)) as advance:
+            #: The predictor given all the data.
+            self.signal = fit.predictive.mixture(self.model.rows, None, advance)
+        self.noise = fit.predictive.noise(support, self.model.rows)
 
     def left_out(self) -> Mixture:
-        """Each reading given the others and the hyperparameters: its likelihood divided out."""
-        share = np.maximum(1 - self.signal.sds**2 / self.noise, 1e-12)
+        """Each normal reading given the others: its own likelihood divided out."""
+        values, share = (
+            self.model.values,
+            np.maximum(1 - (self.signal.sds / self.noise.sd) ** 2, 1e-12),
+        )
         return Mixture(
-            self.values - (self.values - self.signal.means) / share, np.sqrt(self.noise / share)
+            values - (values - self.signal.means) / share, self.noise.sd / np.sqrt(share)
         )
 
-    def log_likelihood(self, fit: "Fit") -> np.ndarray:
-        """The log density of each reading given the others, at every draw: ``(draws, rows)``.
+    @cached_property
+    def left_out_densities(self) -> np.ndarray:
+        """The log density of each reading given the others."""
+        if self.model.observation.exact:
+            return self.left_out().log_densities(self.model.values)
+        predictive = self.fit.predictive
+        return np.array(
+            [predictive.design_at(run).sweep.log_densities for run in predictive.support]
+        )
+
+    def densities(self, means: np.ndarray, variances: np.ndarray, noise: Noise) -> np.ndarray:
+        """The log density of each reading, if its predictor is normal."""
+        model = self.model
+        return np.asarray(
+            jax.jit(model.family.log_average)(model.readings, means, variances, noise)
+        )
+
+    def log_likelihood(self) -> np.ndarray:
+        """`left_out_densities` at every draw: ``(draws, rows)``.
 
         It is exact at the support. A draw takes the value at its nearest member, plus the change
         that a linear fit over the support gives.
         """
-        moments, members = self.left_out(), fit.sample_stats["support"].data.ravel()
-        means, log_sds = moments.means[members], np.log(moments.sds)[members]
-        if fit.hyperparameters.shape[1] and fit.method != "mode":
+        fit, members = self.fit, self.fit.sample_stats["support"].data.ravel()
+
+        def at_draws(values: np.ndarray) -> np.ndarray:
+            if not fit.hyperparameters.shape[1] or fit.method == "mode":
+                return values[members]
             positions, support = fit.positions, fit.positions[fit.support]
             moves = (positions - support[members]) @ np.linalg.pinv(support - support.mean(axis=0))
-            means += moves @ moments.means
-            log_sds += moves @ np.log(moments.sds)
-        return Mixture(means, np.exp(log_sds)).log_densities(self.values)
+            return values[members] + moves @ values
+
+        if not self.model.observation.exact:
+            return at_draws(self.left_out_densities)
+        means, sds, _ = self.left_out()
+        return Mixture(at_draws(means), np.exp(at_draws(np.log(sds)))).log_densities(
+            self.model.values
+        )

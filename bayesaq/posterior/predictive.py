@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesaq.algebra.keyed import combine, keys_of
+from bayesaq.algebra.counts import Counts
+from bayesaq.algebra.families import SCORES, SHARES, Family, Noise
+from bayesaq.algebra.keyed import combine, keys_of, normals
 from bayesaq.algebra.mixtures import Mixture
 from bayesaq.algebra.system import Solver
+from bayesaq.errors import InputError
 from bayesaq.posterior.conditional import Conditional, Part, Query, State
 from bayesaq.posterior.design import Design
 from bayesaq.posterior.rows import Rows
@@ -21,8 +24,13 @@ from bayesaq.resources import blas_threads
 _TILE_WEIGHTS = 6_000_000
 #: What is worked out for all hyperparameters is kept if it takes fewer bytes than this.
 _KEPT_BYTES = 200e6
+#: Readings that are not normal have many components, and are taken so many rows at a time.
+_STRIDE = 1024
+_NOISES = Stream.INSTRUMENT, Stream.AIR
 #: The mean and variance of some rows, given the hyperparameters.
 Moments = Callable[[Conditional], tuple[np.ndarray, np.ndarray]]
+#: Draws of some parts of the predictor, ``(rows, draws)`` each. Coefficients may be given.
+Drawer = Callable[[Surfaces, np.ndarray | None], list[np.ndarray]]
 
 
 class Predictive:
@@ -34,6 +42,8 @@ class Predictive:
         Runs of the program, with equal weights. The same object may stand several times.
     instrument_known
         Whether the user stated the noise to be the instruments'.
+    latents
+        For each member, the predictor less the offset in each cell, if a sampler drew that.
     """
 
     #: Rows are taken in tiles of at most this many.
@@ -43,20 +53,39 @@ class Predictive:
         self,
         design: Design,
         support: Sequence[Gaussian],
+        family: Family,
         usual_weight: float,
         instrument_known: bool,
+        latents: np.ndarray | None = None,
     ) -> None:
         self.design, self.support, self.terms = design, support, support[0].terms
         self.usual_weight, self.instrument_known = usual_weight, instrument_known
         #: For each member of the support, which of the distinct runs it is.
         self.members = pd.factorize(np.array([id(each) for each in support]))[0]
         self._distinct = list({id(each): each for each in support}.values())
+        self.family = family
+        self._latents = {} if latents is None else dict(zip(map(id, support), latents, strict=True))
+        self._designs: dict[int, Design] = {}
         self._conditionals: dict[int, Conditional] = {}
         self._states: tuple[np.ndarray, dict[int, State]] = np.empty(0), {}
         self.whole = Part(range(len(self.terms)), np.ones(design.rows.fixed.shape[1], bool), True)
 
+    def design_at(self, run: Gaussian) -> Design:
+        """The design with the normal readings that stand for the real ones at a member."""
+        if id(run) not in self._designs:
+            values = self._latents.get(id(run))
+            if values is None:
+                self._designs[id(run)] = self.design.warmed(run)
+            else:
+                self._designs[id(run)] = self.design.seeing(
+                    values, 1e-6 * values.var() + 0 * values
+                )
+        return self._designs[id(run)]
+
     def _given(self, gaussian: Gaussian) -> Conditional:
-        given = self._conditionals.get(id(gaussian)) or Conditional(self.design, gaussian)
+        given = self._conditionals.get(id(gaussian)) or Conditional(
+            self.design_at(gaussian), gaussian
+        )
         if 24 * self.design.layout.size**2 * len(self._distinct) < _KEPT_BYTES:
             self._conditionals[id(gaussian)] = given
         return given
@@ -73,11 +102,45 @@ class Predictive:
         self, gaussian: Gaussian, rows: Rows, target: str | None
     ) -> tuple[float, np.ndarray]:
         """The variance of the air's fine-scale variation, and of each row's instrument."""
-        total = float(gaussian.noise_sd) ** 2
-        replicates = self.design.likelihood.replicates
-        instrument = total if self.instrument_known else replicates.instrument_variance(total)
-        air = (total - instrument) / self.usual_weight * (target is not None)
-        return air, np.maximum(total / rows.weights - air, 0) * (target == "measurement")
+        if target is None or (target == "measurement" and not self._normal):
+            return 0.0, np.zeros(len(rows))
+        best = int(
+            np.argmin(gaussian.noise_sds)
+        )  # What the best instruments show bounds the air's.
+        total, replicates = float(gaussian.noise_sds[best]) ** 2, self.design.likelihood.replicates
+        known = self.instrument_known or not self.family.nugget
+        air = (
+            0
+            if known
+            else (total - replicates.instrument_variance(best, total)) / self.usual_weight
+        )
+        if target != "measurement":
+            return air, np.zeros(len(rows))
+        return air, np.maximum(self.noise([gaussian], rows).sd[0] ** 2 - air, 0)
+
+    @property
+    def _normal(self) -> bool:
+        return type(self.family) is Family
+
+    def noise(self, runs: Sequence[Gaussian], rows: Rows) -> Noise:
+        """The parameters of new readings, by run and by row."""
+        if (rows.instruments.groups < 0).any():
+            raise InputError("A measurement's noise depends on its group. Give that column too.")
+        sds = np.sqrt([run.variances(rows.weights, rows.instruments) for run in runs])
+        dfs = None if runs[0].noise_df is None else np.array([[run.noise_df] for run in runs])
+        return Noise(sds, dfs)
+
+    def _measured(self, predictor: Mixture, runs: Sequence[Gaussian], rows: Rows) -> Any:
+        """From the predictor under each run to readings that are not normal."""
+        noise = self.noise(runs, rows)
+        if self.family.discrete:
+            return Counts(self.family, predictor, noise)
+        if not np.ptp(noise.sd, axis=1).any():
+            noise = noise._replace(sd=noise.sd[:, :1])
+        shifts, variances = self.family.components(SCORES[:, None, None], noise)
+        means, sds = predictor.means + shifts, np.sqrt(predictor.sds**2 + variances)
+        weights = SHARES.repeat(len(runs)) / len(runs)
+        return Mixture(means.reshape(len(weights), -1), sds.reshape(len(weights), -1), weights)
 
     def tile_size(self, times: int = 1) -> int:
         """How many places a tile holds, when each has this many rows."""
@@ -133,6 +196,14 @@ class Predictive:
                 noise = sum(self._noise(gaussian, query.rows, target))
                 sds[index] = np.sqrt(variance + noise + 1e-30)
                 advance(len(which) * len(self.support) // len(self._distinct))
+            if target == "measurement" and not self._normal:
+                predictor = Mixture(means[self.members], sds[self.members])
+                for some in np.array_split(np.arange(len(which)), len(which) // _STRIDE + 1):
+                    yield (
+                        which[some],
+                        self._measured(predictor.take(some), self.support, query.rows.take(some)),
+                    )
+                continue
             evenly = np.ptp(np.bincount(self.members)) == 0
             yield which, Mixture(*(x if evenly else x[self.members] for x in (means, sds)))
 
@@ -169,12 +240,24 @@ class Predictive:
 
     def mixture(self, rows: Rows, target: str | None, advance: Callable[[int], None]) -> Mixture:
         """All the rows' distributions at once, with a component for each member of the support."""
-        result = np.empty((2, len(self.support), len(rows)))
-        for which, tile in self.marginals(rows, self.whole, target, advance):
-            result[:, :, which] = np.array(tile)[
-                :, self.members if len(tile.means) < len(self.support) else slice(None)
-            ]
-        return Mixture(*result)
+        result, later = (
+            np.empty((2, len(self.support), len(rows))),
+            not self._normal and target == "measurement",
+        )
+        for which, tile in self.marginals(rows, self.whole, None if later else target, advance):
+            members = self.members if len(tile.means) < len(self.support) else slice(None)
+            result[:, :, which] = tile.means[members], tile.sds[members]
+        return self._measured(Mixture(*result), self.support, rows) if later else Mixture(*result)
+
+    def _drawer(self, tile: Rows, parts: Sequence[Part], width: int) -> Drawer:
+        queries = [Query(self.design, self.terms, tile, part) for part in parts]
+        solver = self.design.solver.plan(self.design.layout, queries[0].times)
+
+        def draw(surfaces: Surfaces, coefficients: np.ndarray | None) -> list[np.ndarray]:
+            state = surfaces.posterior_state(solver, queries[0].times, width, coefficients)
+            return [surfaces.at(query, state) for query in queries]
+
+        return draw
 
     def draws(
         self,
@@ -201,23 +284,51 @@ class Predictive:
         ]
         with blas_threads(self.design.layout.size):
             for which, tile in self._tiles(rows):
-                queries = [Query(self.design, self.terms, tile, part) for part, _ in wanted]
-                solver = self.design.solver.plan(self.design.layout, queries[0].times)
+                draw = self._drawer(tile, [part for part, _ in wanted], width)
                 for member, batch in batches:
                     given = self._given(self.support[member])
                     surfaces = Surfaces(given, combine(seed, batch), int(combine(member, seed)[0]))
                     known = None if coefficients is None else coefficients[batch].T
-                    state = surfaces.posterior_state(solver, queries[0].times, width, known)
-                    for output, query, (_, target) in zip(result, queries, wanted, strict=True):
-                        values = surfaces.at(query, state)
+                    drawn = draw(surfaces, known)
+                    for output, values, (_, target) in zip(result, drawn, wanted, strict=True):
                         variances: Sequence[Any] = self._noise(given.gaussian, tile, target)
                         for variance, (stream, keys) in zip(variances, identities, strict=True):
                             if np.any(variance):
                                 values += (
                                     np.sqrt(variance) * surfaces.white(stream, keys[which]).T
                                 ).T
+                        if target == "measurement" and not self._normal:
+                            white = (surfaces.white(s, identities[1][1][which]).T for s in _NOISES)
+                            noise = self.noise([given.gaussian], tile)
+                            values = self.family.draw(values.T, noise, *white).T
                         output[np.ix_(batch, which)] = values.T
                     advance(len(batch) * len(tile))
+        return result
+
+    def _priors(self, rows: Rows) -> Callable[[Gaussian, np.ndarray, int], np.ndarray]:
+        """From a run, a key and a seed to one draw of the predictor before any data."""
+        order = np.argsort(self.design.times(rows), kind="stable")
+        query = Query(self.design, self.terms, rows.take(order), self.whole)
+
+        def draw(gaussian: Gaussian, keys: np.ndarray, seed: int) -> np.ndarray:
+            surfaces = Surfaces(Conditional(self.design, gaussian), keys, seed)
+            mean, root = gaussian.coefficients
+            coefficients = mean[:, None] + root @ surfaces.white(
+                Stream.COEFFICIENTS, np.arange(len(mean))
+            )
+            state = [np.vstack([each, coefficients]) for each in surfaces.prior_state(query.times)]
+            return surfaces.at(query, np.array(state))[order.argsort(), 0]
+
+        return draw
+
+    def prior_draws(self, rows: Rows, seed: int) -> np.ndarray:
+        """One simulated set of readings for each member of the support, ``(members, rows)``."""
+        result, draw = np.empty((len(self.support), len(rows))), self._priors(rows)
+        with blas_threads(self.design.layout.size):
+            for index, gaussian in enumerate(self.support):
+                keys, noise = combine(seed, [index]), gaussian.noise(rows.weights, rows.instruments)
+                white = (normals(combine(each, np.arange(len(rows)), keys)) for each in _NOISES)
+                result[index] = self.family.draw(draw(gaussian, keys, seed), noise, *white)
         return result
 
 
@@ -227,23 +338,3 @@ def _identities(rows: Rows) -> list[tuple[Stream, np.ndarray]]:
     labelled = combine(cells, *(x for key, x in rows.inputs.items() if key.role == "label"))
     instruments = combine(labelled, pd.Series(labelled).groupby(labelled).cumcount())
     return [(Stream.AIR, cells), (Stream.INSTRUMENT, instruments)]
-
-
-def prior_draws(design: Design, runs: Sequence[Gaussian], rows: Rows, seed: int) -> np.ndarray:
-    """One simulated set of readings for each run of the program, ``(runs, rows)``."""
-    order = np.argsort(design.times(rows), kind="stable")
-    whole = Part(range(len(runs[0].terms)), np.ones(rows.fixed.shape[1], bool), True)
-    query = Query(design, runs[0].terms, rows.take(order), whole)
-    result = np.empty((len(runs), len(rows)))
-    with blas_threads(design.layout.size):
-        for index, gaussian in enumerate(runs):
-            surfaces = Surfaces(Conditional(design, gaussian), combine(seed, [index]), seed)
-            mean, root = gaussian.coefficients
-            coefficients = mean[:, None] + root @ surfaces.white(
-                Stream.COEFFICIENTS, np.arange(len(mean))
-            )
-            state = [np.vstack([each, coefficients]) for each in surfaces.prior_state(query.times)]
-            noise = surfaces.white(Stream.INSTRUMENT, np.arange(len(rows)))[:, 0]
-            result[index, order] = surfaces.at(query, np.array(state))[:, 0]
-            result[index] += gaussian.noise_sd / np.sqrt(rows.weights) * noise
-    return result

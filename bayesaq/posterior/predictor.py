@@ -17,7 +17,6 @@ from bayesaq.posterior.conditional import Part
 from bayesaq.posterior.predictive import Predictive
 from bayesaq.posterior.request import Request, statistics
 from bayesaq.posterior.rows import Rows
-from bayesaq.posterior.support import SIZE
 from bayesaq.resources import check_memory
 
 if TYPE_CHECKING:
@@ -38,16 +37,14 @@ class Predictor:
     @property
     def terms(self) -> dict[str, Part]:
         """The parts that add up to the predictor, by name. "fixed" is covariates and offset."""
-        covariates, terms = self.model.encoder.covariates, self.predictive.terms
-        slopes = [spec.name for spec in covariates.slopes.values()]
-        owners = np.array(["fixed"] * (len(covariates.names) - len(slopes)) + slopes, str)
+        owners, terms = np.array(self.model.encoder.covariates.owners, str), self.predictive.terms
         return {
             name: Part(
                 [i for i, term in enumerate(terms) if term.name == name],
                 owners == name,
                 name == "fixed",
             )
-            for name in dict.fromkeys(["fixed", *(term.name for term in terms)])
+            for name in dict.fromkeys(["fixed", *(term.name for term in terms), *owners.tolist()])
         }
 
     def summarise(self, rows: Rows, request: Request, advance: Callable[[int], None]) -> np.ndarray:
@@ -88,7 +85,7 @@ class Predictor:
         places = self.model.data if places is None else check_points(places, "places")
         table = np.empty((len(request.names), 0))
         if len(places):
-            with progress.bar("Predicting", SIZE * len(places)) as advance:
+            with progress.bar("Predicting", len(self.predictive.support) * len(places)) as advance:
                 table = self.summarise(self.model.encode(places), request, advance)
         result = pd.DataFrame(table.T, places.index, request.names, copy=False)
         result.attrs = request.attributes
@@ -122,7 +119,7 @@ class Predictor:
         values = np.empty((n, 0))
         if len(places):
             with progress.bar("Drawing", n * len(places)) as advance:
-                members = np.arange(n) % SIZE
+                members = np.arange(n) % len(self.predictive.support)
                 rows, wanted = self.model.encode(places), [(request.part, request.noise)]
                 values = self.predictive.draws(rows, wanted, members, seed, advance)[0]
         coordinates = {"draw": np.arange(n), "row": places.index.to_flat_index().to_numpy()}

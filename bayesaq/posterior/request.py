@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from bayesaq.algebra.counts import Counts
 from bayesaq.algebra.mixtures import Mixture
 from bayesaq.errors import InputError, check_between, check_choice
 from bayesaq.posterior.conditional import Part
@@ -20,10 +21,13 @@ _STRIDE = 1024
 
 
 def statistics(
-    mixture: Mixture, response: Response, level: float, thresholds: Sequence[float] = ()
+    mixture: Mixture | Counts, response: Response, level: float, thresholds: Sequence[float] = ()
 ) -> np.ndarray:
     """`STATISTICS` and then the probability above each threshold, ``(statistics, rows)``."""
     probabilities = [0.5, (1 - level) / 2, (1 + level) / 2]
+    if isinstance(mixture, Counts):
+        limits = map(mixture.quantile, probabilities)
+        return np.array([*mixture.moments(), *limits, *map(mixture.above, thresholds)])
     result = np.empty((len(STATISTICS) + len(thresholds), mixture.means.shape[1]))
     for start in range(0, result.shape[1], _STRIDE):
         some = mixture.take(slice(start, start + _STRIDE))
@@ -71,6 +75,10 @@ class Request:
                 )
 
         response = fit.model.response
+        if response.counts and target == "measurement":
+            if scale == "model":
+                raise InputError("A count has no model's scale. Leave out scale= or target=.")
+            response = Response(response.column)
         quantity = response.column if scale == "data" else str(response)
         attributes = {
             "quantity": quantity if term is None else f"{term} term of {quantity}",

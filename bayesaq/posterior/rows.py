@@ -14,7 +14,8 @@ from bayesaq.data.times import TimeAxis
 from bayesaq.geography.plane import SAME_SITE, Plane, nearest, snap
 from bayesaq.programs.covariates import Covariates
 from bayesaq.programs.formula import Formula
-from bayesaq.programs.terms import PLACE, Input
+from bayesaq.programs.likelihoods import Observation
+from bayesaq.programs.terms import PLACE, Input, Instruments
 
 
 def distinct(columns: Iterable[np.ndarray], count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -44,6 +45,7 @@ class Rows:
     offset: np.ndarray
     loadings: dict[str, np.ndarray]
     weights: np.ndarray
+    instruments: Instruments
 
     def __len__(self) -> int:
         return len(self.offset)
@@ -56,6 +58,7 @@ class Rows:
             self.offset[which],
             {key: values[which] for key, values in self.loadings.items()},
             self.weights[which],
+            Instruments(*(each[which] for each in self.instruments)),
         )
 
     @property
@@ -81,8 +84,9 @@ class Encoder:
         plane: Plane,
         axes: dict[str, TimeAxis],
         weights: str | None,
+        observation: Observation,
     ) -> None:
-        self.plane, self.axes, self.weights = plane, axes, weights
+        self.plane, self.axes, self.weights, self._observation = plane, axes, weights, observation
         places = np.unique(plane.places(training.geometry))
         self._known = places, snap(places)
         self.sites = np.unique(self._known[1])
@@ -128,4 +132,6 @@ class Encoder:
             weights = check_weights(column(table, self.weights))
         else:
             weights = np.full(len(table), self.usual_weight)
-        return Rows(inputs, *self.covariates(table, times), weights)
+        return Rows(
+            inputs, *self.covariates(table, times), weights, self._observation.instruments(table)
+        )

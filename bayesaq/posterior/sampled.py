@@ -33,11 +33,22 @@ class Sampled:
     #: The parameters that were given a value, and those that stand at their mode.
     _fixed: Collection[str] = ()
     _at_mode: Collection[str] = ()
+    #: Those that mean nothing on their own.
+    _hidden: Collection[str] = ()
+    _remedy = "Fit with more draws, or give those parameters firmer priors, or drop their terms"
+
+    @property
+    def _shown(self) -> xr.Dataset:
+        return self.posterior.drop_vars(self._hidden, errors="ignore")
 
     @cached_property
     def _diagnostics(self) -> pd.DataFrame:
-        table = pd.DataFrame(np.nan, list(self.posterior), ["ess", "r_hat"])
-        varied = [name for name in table.index if name not in self._fixed]
+        table = pd.DataFrame(np.nan, list(self._shown), ["ess", "r_hat"])
+        varied = [
+            name
+            for name in table.index
+            if np.ptp(self.posterior[name].data) > 0 or name not in self._fixed
+        ]
         if self.method != "mode" and varied:
             chains = np.stack([self.posterior[name] for name in varied], axis=2)
             table.loc[varied] = np.column_stack(
@@ -79,15 +90,14 @@ class Sampled:
         """Give a `ConvergenceWarning` that names the parameters at fault."""
         if not self.converged:
             warnings.warn(
-                f"The fit has not converged: {'; '.join(self.problems)}. Fit with more draws, or "
-                "give those parameters firmer priors, or drop their terms.",
+                f"The fit has not converged: {'; '.join(self.problems)}. {self._remedy}.",
                 ConvergenceWarning,
                 stacklevel=3,
             )
 
     def _table(self, level: float) -> pd.DataFrame:
         check_between("level", level, 0, 1)
-        draws = pd.DataFrame({name: x.to_numpy().ravel() for name, x in self.posterior.items()})
+        draws = pd.DataFrame({name: x.to_numpy().ravel() for name, x in self._shown.items()})
         lower, upper = draws.quantile([(1 - level) / 2, (1 + level) / 2]).to_numpy()
         table = pd.DataFrame(
             {"mean": draws.mean(), "sd": draws.std(), "lower": lower, "upper": upper}
@@ -117,4 +127,4 @@ class Sampled:
         """Draw the posterior of each parameter, chain by chain."""
         from bayesaq.plots.posterior import plot_posterior
 
-        return plot_posterior({str(name): x.to_numpy() for name, x in self.posterior.items()})
+        return plot_posterior({str(name): x.to_numpy() for name, x in self._shown.items()})

@@ -3,6 +3,7 @@
 import io
 import json
 from dataclasses import asdict
+from typing import Any
 
 import geopandas as gpd
 import numpy as np
@@ -11,11 +12,14 @@ import xarray as xr
 
 from bayesaq import archive
 from bayesaq.data.times import TimeAxis
+from bayesaq.errors import InputError
 from bayesaq.files import PathLike
 from bayesaq.geography.plane import Plane, as_crs
 from bayesaq.mesh.mesh import Mesh
+from bayesaq.posterior.density import starts
 from bayesaq.posterior.fit import Fit
-from bayesaq.posterior.model import Frozen, Model
+from bayesaq.posterior.model import Model
+from bayesaq.posterior.specification import Frozen
 from bayesaq.programs.defaults import CoefficientPrior
 from bayesaq.programs.prior_text import decode_prior, encode_prior
 
@@ -42,13 +46,21 @@ def unpack(group: xr.Dataset) -> gpd.GeoDataFrame:
 
 def groups_of(fit: Fit) -> dict[str, xr.Dataset]:
     """A fit with its data and mesh, as the groups of a file."""
-    model = fit.model
+    model, written = fit.model, callable(fit.model.source)
     description = {
         "formula": model.formula,
         "likelihood": model.likelihood,
         "weights": model.weights,
-        "priors": {name: encode_prior(prior) for name, prior in model.priors.items()},
-        "given_priors": list(model.given_priors),
+        "written": list(starts(model.program)) if written else None,
+        "latent": model.latent,
+        "priors": {
+            name: encode_prior(prior) for name, prior in model.priors.items() if not written
+        },
+        "given_priors": [
+            name
+            for name in model.priors
+            if name in model.given_priors or name.split("[")[0] in model.given_priors
+        ],
         "crs": model.plane.crs.to_wkt(),
         "axes": [asdict(axis) for axis in model.encoder.axes.values()],
         "sizes_mesh": model.sizes_mesh,
@@ -57,7 +69,7 @@ def groups_of(fit: Fit) -> dict[str, xr.Dataset]:
         "problems": fit.sampler_problems,
         "parameters": list(fit.posterior),
     }
-    centre, carry, root = model.program.coefficient_prior
+    centre, carry, root = model.program.structure.coefficient_prior
     groups = {
         "fit": xr.Dataset(
             {
@@ -75,6 +87,10 @@ def groups_of(fit: Fit) -> dict[str, xr.Dataset]:
     }
     if model.region is not None:
         groups["region"] = pack(gpd.GeoDataFrame(geometry=model.region))
+    if model.barriers is not None:
+        groups["barriers"] = pack(gpd.GeoDataFrame(geometry=model.barriers))
+    if fit.latents is not None:
+        groups["fit"]["latents"] = ("member", "row"), fit.latents
     if model.mesh is not None:
         groups["mesh"] = model.mesh.to_dataset()
     return groups
@@ -85,7 +101,7 @@ def save(fit: Fit, path: PathLike) -> None:
     archive.write(path, KIND, groups_of(fit))
 
 
-def restore(groups: dict[str, xr.Dataset]) -> Fit:
+def restore(groups: dict[str, xr.Dataset], program: Any) -> Fit:
     """The inverse of `groups_of`."""
     arrays, statistics = groups["fit"], groups["sample_stats"]
     description = json.loads(arrays.attrs["description"])
@@ -100,16 +116,29 @@ def restore(groups: dict[str, xr.Dataset]) -> Fit:
         mesh,
         priors,
     )
+    sites, program = description.get("written"), getattr(program, "source", program)
+    if (sites is not None) != callable(program):
+        raise InputError(
+            "It is the fit of a formula, and takes no program."
+            if sites is None
+            else f"It is the fit of a hand-written program for {description['formula']}. A file "
+            "holds no code, so pass that again as program=."
+        )
     model = Model(
-        description["formula"],
+        program or description["formula"],
         unpack(groups["data"]),
         region=unpack(groups["region"]) if "region" in groups else None,
         mesh=None if description["sizes_mesh"] else mesh or "exact",
-        likelihood=description["likelihood"],
+        likelihood="normal" if program else description["likelihood"],
+        barriers=unpack(groups["barriers"]) if "barriers" in groups else None,
         priors={name: priors[name] for name in description["given_priors"]},
         weights=description["weights"],
         _frozen=frozen,
     )
+    saved = description["formula"], description["likelihood"], sites
+    if program and (model.formula, model.likelihood, list(starts(model.program))) != saved:
+        raise InputError(f"The program is not the one that was fitted, which had {saved}.")
+    model.latent = description.get("latent")
     draws = zip(description["parameters"], arrays["posterior"].to_numpy(), strict=True)
     posterior = xr.Dataset({name: (("chain", "draw"), x) for name, x in draws}, statistics.coords)
     support = arrays["support"].to_numpy()
@@ -121,4 +150,5 @@ def restore(groups: dict[str, xr.Dataset]) -> Fit:
         description["method"],
         description["seed"],
         description["problems"],
+        arrays["latents"].to_numpy() if "latents" in arrays else None,
     )

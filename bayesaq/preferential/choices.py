@@ -156,7 +156,7 @@ def arrange(
     """The choices, and the averages of the field that they follow. ``terms`` are typical ones."""
     history, epochs = sites.history, _epochs(sites, terms)
     busy, opening = np.unique(epochs[history.first], return_inverse=True)
-    range_ = min(terms[index].factors[0].parameter for index in sites.field.terms)
+    range_ = min(np.ravel(terms[index].factors[0].parameter)[0] for index in sites.field.terms)
     owners = _gather(ground, range_, len(busy))
     centres = pd.Series(ground.places).groupby(owners).mean().to_numpy()
     nodes, at_sites = _nodes(opening, owners[ground.homes], len(centres))

@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesaq.data.columns import column, match_column
 from bayesaq.data.times import plain_times
-from bayesaq.errors import check_between, check_choice
+from bayesaq.errors import InputError, check_between, check_choice
 from bayesaq.files import PathLike
-from bayesaq.geography.layers import people_in
+from bayesaq.geography.layers import as_layer, people_in
 from bayesaq.geography.regions import as_region, covers
 from bayesaq.posterior.field import Averages
 from bayesaq.posterior.fit import Fit
@@ -50,6 +51,7 @@ class PreferentialFit(Sampled, Predictor):
     """
 
     method = "hmc"
+    _remedy = "Fit with more draws"
 
     def __init__(
         self,
@@ -127,6 +129,10 @@ class PreferentialFit(Sampled, Predictor):
         cells = frame.grid.cells().geometry
         weights = {"area": np.ones(len(cells))}
         if population is not None:
+            population = as_layer(population, "population")
+            for name in model.times:
+                if match_column(population, name) and column(population, name).nunique() > 1:
+                    raise InputError(f"population has several values of {name!r}. Keep one.")
             weights["population"] = people_in(population, frame.grid)
 
         table, averages = frame.table(cells), {}

@@ -64,7 +64,12 @@ class Ground:
             grid = Grid.over(sites.region, side, plane)
             places = grid.centres[grid.inside]
         else:
-            points = as_layer(candidates, "candidates").representative_point()
+            points = as_layer(candidates, "candidates").geometry
+            if (points.geom_type != "Point").any():
+                raise InputError(
+                    "candidates are points. If sites could stand anywhere in these polygons, give "
+                    "them as the region."
+                )
             offered, side = np.unique(plane.places(points)), 0.0
             offered = offered[covers(plane.shapes(sites.region), offered)]
             if not len(offered):

@@ -59,8 +59,16 @@ class History:
 
     def changes(self, moments: np.ndarray) -> pd.DataFrame:
         """At some times: the sites, and those that came and went since the time before."""
-        now, before = self.reporting[:, moments], self.reporting[:, np.maximum(moments - 1, 0)]
-        counts = {"sites": now, "opened": now & ~before, "closed": before & ~now}
+        running = self.reporting
+        if self.periods[-1] + 1 < len(self.periods):  # A missed day is no closure.
+            spans = (self.first[:, None] <= self.periods) & (self.periods <= self.last[:, None])
+            running = spans & running.any(axis=1, keepdims=True)
+        now, before = running[:, moments], running[:, np.maximum(moments - 1, 0)]
+        counts = {
+            "sites": self.reporting[:, moments],
+            "opened": now & ~before,
+            "closed": before & ~now,
+        }
         return pd.DataFrame({name: each.sum(axis=0) for name, each in counts.items()})
 
 

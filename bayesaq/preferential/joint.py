@@ -39,12 +39,18 @@ def check_siting(
     model: Model, region: Any, intensity: str | None, layer: Any, candidates: Any
 ) -> gpd.GeoSeries:
     """Refuse faulty arguments before they cost a fit. Returns the region."""
+    if model.barriers is not None or model.latent:
+        raise InputError("The joint model takes no barriers, and no explicit latent variable.")
     sites = Sites(model, region)
     if sites.hull:
         raise InputError(
             "A correction depends on where sites could have stood. Give that as the region."
         )
-    Ground.of(sites, candidates, intensity, layer)
+    if len(ground := Ground.of(sites, candidates, intensity, layer).places) < 2 * len(sites.places):
+        raise InputError(
+            f"The {len(sites.places)} sites took most of the {len(ground)} candidate places, so "
+            "their choice says little. Give twice as many candidates as sites, or more."
+        )
     return sites.region
 
 
@@ -53,9 +59,7 @@ def _exact(subject: Model | Fit, seed: int, show: bool) -> Fit:
     model = subject.model if isinstance(subject, Fit) else subject
     if isinstance(subject, Fit) and subject.mesh is None and subject.method != "mode":
         return subject
-    options: dict[str, Any] = {"priors": model.given_priors, "weights": model.weights}
-    exact = Model(model.formula, model.table, region=model.region, mesh="exact", **options)
-    return exact.fit(seed, progress=show)
+    return model.like(mesh="exact").fit(seed, progress=show)
 
 
 class _Layout:
@@ -81,8 +85,8 @@ class _Layout:
         roots = np.empty((len(sources), size, size), np.float32)
 
         def factor(member: int) -> None:
-            run = model.predictive(self.values[[member]]).support[0]
-            (mean, root), sd = averages.posterior(Conditional(model.design, run))
+            run = model.runs(self.values[[member]])[0]
+            (mean, root), sd = averages.posterior(Conditional(model.design.warmed(run), run))
             means[member], roots[member], self.sds[member] = mean / sd, root / sd, sd
 
         factor(0)
@@ -203,7 +207,7 @@ def preferential_fit(
     sites = Sites(naive.model, region)
     ground = Ground.of(sites, candidates, intensity, layer)
 
-    typical = naive.model.predictive(naive.hyperparameters.median().to_numpy()[None]).support[0]
+    typical = naive.model.runs(naive.hyperparameters.median().to_numpy()[None])[0]
     choices, averages = arrange(sites, ground, typical.terms, clustering)
     size, design = len(averages.places), naive.model.design
     check_memory(

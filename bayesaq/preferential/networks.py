@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from bayesaq.algebra.kernels import ExactMatern
-from bayesaq.data.columns import column, complete, numbers
+from bayesaq.data.columns import column, complete, numbers, refuse
 from bayesaq.errors import InputError, check_between, check_count
 from bayesaq.geography.layers import as_layer, rows_at
 from bayesaq.geography.plane import Plane, diameter
@@ -15,6 +15,8 @@ from bayesaq.preferential.ground import Ground
 from bayesaq.preferential.statistic import mean_distances
 
 _MOST_TRIES = 20_000
+#: With fewer candidates than so many to a site, a random try too often finds its place taken.
+_CROWDED = 5
 _CHUNK_NUMBERS = 5_000_000
 #: The clustering is matched by the best few of some trial networks at each of some ranges.
 _RANGES, _TRIALS, _BEST = 6, 80, 20
@@ -46,7 +48,9 @@ class Rules:
             return cls(spacing or 0, None, np.empty(0))
         districts = as_layer(districts, "districts")
         if isinstance(cap, str):
-            caps = complete(numbers(column(districts, cap))).to_numpy()
+            counts = complete(numbers(column(districts, cap)))
+            refuse(counts, (counts < 0) | (counts % 1 > 0), "is not a count", "Correct it.")
+            caps = counts.to_numpy()
         else:
             check_count("cap", cap)
             caps = np.full(len(districts), cap)
@@ -106,8 +110,13 @@ class Siting:
             homes, (x, y) = found.clip(0, width - 1), rng.uniform(-0.5, 0.5, (2, *shape))
             return Networks(homes, self.ground.places[homes] + self.ground.side * (x + 1j * y))
 
+        free = not self.rules.spacing and self.rules.districts is None
+        if free and not self.ground.side and width < _CROWDED * len(running):
+            keys = log_intensities + rng.gumbel(size=(count, width))  # Draws without replacement.
+            homes = np.argsort(-keys)[:, self._order.argsort()]
+            return Networks(homes, self.ground.places[homes])
         result = draw(np.arange(count), len(running))
-        if self.ground.side and not self.rules.spacing and self.rules.districts is None:
+        if free and self.ground.side:
             return result
         for number, site in enumerate(self._order):
             earlier, waiting, tried = self._order[:number], np.arange(count), 0

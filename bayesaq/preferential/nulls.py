@@ -47,6 +47,8 @@ class Trial:
     @cached_property
     def _brief(self) -> Predictive:
         """With few values of the hyperparameters, which is enough to rank a surface's cells."""
+        if self.fit.latents is not None:
+            return self.fit.predictive
         support = self.fit.hyperparameters.iloc[self.fit.support]
         chosen = choose_support(support.rank().to_numpy(), _FEW_MEMBERS)[0]
         return self.fit.model.predictive(support.to_numpy()[chosen])
@@ -97,7 +99,10 @@ class Trial:
         self, ground: Ground, networks: Networks, seed: int, advance: Callable[[float], None]
     ) -> np.ndarray:
         """Other networks on posterior draws of the surface."""
-        members, wanted = np.arange(_SURFACES) % _FEW_MEMBERS, [(self.sites.field, None)]
+        members, wanted = (
+            np.arange(_SURFACES) % len(self._brief.support),
+            [(self.sites.field, None)],
+        )
 
         def read(moments: np.ndarray) -> np.ndarray:
             rows = self.sites.rows(ground.places, moments)

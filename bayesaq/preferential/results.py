@@ -112,7 +112,10 @@ class PreferentialTest:
 
     def _series(self) -> pd.DataFrame:
         if self._tested.sum() < LEAST_TIMES:
-            raise InputError(f'This needs a test of {LEAST_TIMES} times or more. Give time="all".')
+            raise InputError(
+                f"This needs a test of {LEAST_TIMES} times or more, and this one has "
+                f'{self._tested.sum()}. If the data has more, give time="all".'
+            )
         return self.history.dropna()
 
     def autocorrelation(self) -> pd.DataFrame:
@@ -186,4 +189,7 @@ class PreferentialTest:
         rows = self.table.iloc[moment * count :][:count].set_axis(self.neighbours)
         if kind == "neighbours":
             return plots.plot_neighbours(rows, title)
-        return plots.plot_null(self.simulated[:, moment, column], rows.iloc[column], title)
+        overall = f"p = {self.p_value:.2g}"
+        if self._observed.size > 1:
+            overall = f"the clearest of {self._observed.size} cases; overall {overall}"
+        return plots.plot_null(self.simulated[:, moment, column], rows.iloc[column], overall, title)

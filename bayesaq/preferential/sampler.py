@@ -19,6 +19,7 @@ from numpyro.infer.hmc import hmc
 from bayesaq.algebra.arrays import Array, jit
 from bayesaq.preferential.choices import Choices
 from bayesaq.preferential.program import Field, siting
+from bayesaq.programs.program import is_latent
 
 WARM_UP = 150
 CHUNK = 50
@@ -43,14 +44,10 @@ class Members(NamedTuple):
 def _sites(field: Field, choices: Choices) -> dict[str, Any]:
     """The program's latent sample sites."""
     centred = handlers.substitute(
-        siting, substitute_fn=lambda site: site["fn"].mean if _latent(site) else None
+        siting, substitute_fn=lambda site: site["fn"].mean if is_latent(site) else None
     )
     trace = handlers.trace(centred).get_trace(field, choices)
-    return {name: site for name, site in trace.items() if _latent(site)}
-
-
-def _latent(site: dict[str, Any]) -> bool:
-    return site["type"] == "sample" and not site["is_observed"]
+    return {name: site for name, site in trace.items() if is_latent(site)}
 
 
 @jit

@@ -10,7 +10,6 @@ from bayesaq.data.network import Network
 from bayesaq.data.times import as_times, in_zone, plain_times
 from bayesaq.errors import InputError
 from bayesaq.geography.regions import as_region, covers
-from bayesaq.posterior.density import replay, starts
 from bayesaq.posterior.field import field_of
 from bayesaq.posterior.maps import default_region
 from bayesaq.posterior.model import Model
@@ -38,7 +37,7 @@ class Sites:
     """
 
     def __init__(self, model: Model, region: Any, timed: bool = False) -> None:
-        terms = replay(model.program, starts(model.program)).terms
+        terms = model.first_run.terms
         self.model, self.field = model, field_of(terms, model.rows)
         self.region = default_region(model) if region is None else as_region(region)
         self.hull = region is None and model.region is None

@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 
+import geopandas as gpd
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 from scipy.spatial import KDTree
 
 from bayesaq.errors import InputError, check_count
-from bayesaq.geography.plane import as_places
+from bayesaq.geography.plane import Plane, as_places, as_xy
+from bayesaq.geography.points import check_points
 
 #: About this many sites, of several networks, share a tree.
 _TREE_SIZE = 20_000
@@ -43,8 +45,11 @@ def correlations(distances: np.ndarray, values: np.ndarray) -> np.ndarray:
 def neighbour_correlation(xy: ArrayLike, values: ArrayLike, neighbours: int = 3) -> float:
     """Spearman's correlation between sites' values and their mean distance to their neighbours.
 
-    ``xy`` holds projected coordinates, ``(sites, 2)``.
+    ``xy`` holds points with a CRS, or projected coordinates, ``(sites, 2)``.
     """
+    if isinstance(xy, gpd.GeoSeries | gpd.GeoDataFrame):
+        points = check_points(gpd.GeoDataFrame(geometry=xy.geometry), "xy").geometry
+        xy = as_xy(Plane.centred(points).places(points))
     xy, values = np.asarray(xy, float), np.asarray(values, float)
     check_count("neighbours", neighbours)
     if xy.shape != (values.size, 2) or not np.isfinite(xy.T + values).all():

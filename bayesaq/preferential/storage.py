@@ -1,6 +1,7 @@
 """Saved joint fits: the naive fit's groups, and three more."""
 
 import json
+from typing import Any
 
 import geopandas as gpd
 import xarray as xr
@@ -41,9 +42,12 @@ def save(fit: PreferentialFit, path: PathLike) -> None:
     archive.write(path, KIND, storage.groups_of(fit.naive) | groups)
 
 
-def restore(groups: dict[str, xr.Dataset]) -> PreferentialFit:
+def restore(groups: dict[str, xr.Dataset], program: Any) -> PreferentialFit:
     """The inverse of `save`."""
-    naive, region = storage.restore(groups), storage.unpack(groups["siting_region"]).geometry
+    naive, region = (
+        storage.restore(groups, program),
+        storage.unpack(groups["siting_region"]).geometry,
+    )
     arrays = {name: x.to_numpy() for name, x in groups["siting"].items()}
     description = json.loads(groups["siting"].attrs["description"])
     field, places = Sites(naive.model, region).field, as_places(arrays["places"])

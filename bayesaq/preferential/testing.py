@@ -61,6 +61,8 @@ class Plan:
                 'null="observed" leaves the sites where they are, so it takes no other method and '
                 'no rule of siting. Use null="clustered" or null="uniform".'
             )
+        if model.latent and self.method == "procedure":
+            raise InputError('An explicit latent model cannot be refitted. Use null="clustered".')
         self.simulations, self.neighbours = simulations, sorted({int(each) for each in asked})
         self.sites = Sites(model, region, timed=time is not None)
         self._choose_times(time)
@@ -113,6 +115,8 @@ class Plan:
             self.remarks.append("The real network does not keep to the spacing or the caps.")
         if self.null == "uniform":
             self.remarks.append("This null also rejects networks that cluster for other reasons.")
+        if len(ground.places) < 2 * len(running):
+            self.remarks.append("Most candidates are real sites, so the test has little power.")
         if self.sites.hull and ground.side:
             self.remarks.append("No region was given, so the sites' convex hull stands for it.")
 
@@ -207,7 +211,8 @@ def preferential_test(
         Polygons, and the most sites in each: a number, or the name of a column.
     """
     if not isinstance(fit, Fit):
-        raise InputError(f"preferential_test takes a Fit, not a {type(fit).__name__}. Call fit().")
+        advice = "Pass its naive fit." if hasattr(fit, "naive") else "Call fit()."
+        raise InputError(f"preferential_test takes a Fit, not a {type(fit).__name__}. {advice}")
     check_count("seed", seed, 0)
     plan = Plan(
         fit.model,

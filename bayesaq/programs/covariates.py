@@ -15,6 +15,7 @@ from formulaic.parser.types import Factor, Term
 from bayesaq.data.columns import column, complete, numbers, refuse, refuse_codes
 from bayesaq.data.times import as_times, in_zone
 from bayesaq.errors import ExtrapolationWarning, InputError
+from bayesaq.programs.bases import BasisSpec, Season, Smooth
 from bayesaq.programs.formula import Formula, TermSpec, factor_columns
 from bayesaq.programs.syntax import CONTEXT
 from bayesaq.wording import name_rows, quoted
@@ -64,6 +65,10 @@ class _Matrix:
             self._check_role(inputs[name], factors)
         self._spec = self._evaluate(inputs).model_spec
         self.names = [str(name) for name in self._spec.column_names]
+
+    def columns(self, terms: Any) -> list[str]:
+        """The names of some of its terms' columns."""
+        return [self.names[k] for term in terms for k in self._spec.term_indices[term]]
 
     @staticmethod
     def _check_role(values: pd.Series, factors: list[Factor]) -> None:
@@ -153,6 +158,26 @@ class _Matrix:
         return matrix
 
 
+class _Basis:
+    """The columns of a smooth or a season."""
+
+    def __init__(self, spec: BasisSpec, training: pd.DataFrame) -> None:
+        self.spec, self._read = spec, _Matrix(spec.arguments, training)
+        self.inputs = [spec.time] if spec.time else self._read.inputs
+        if len(self._read.names) != len(spec.arguments):
+            raise InputError(f"In the formula, {spec.text} needs covariates that are numbers.")
+        self.curve: Any = (Season if spec.time else Smooth)(spec, self._arguments(training))
+        lines = [f"{spec.name}_slope{'' if len(spec.arguments) < 2 else k + 1}" for k in (0, 1)]
+        bends = range(self(training.head(1)).shape[1] - self.curve.plain)
+        self.names = lines[: self.curve.plain] + [f"{spec.name}[{k}]" for k in bends]
+
+    def _arguments(self, table: pd.DataFrame) -> Any:
+        return column(table, self.spec.time) if self.spec.time else self._read(table)
+
+    def __call__(self, table: pd.DataFrame) -> np.ndarray:
+        return self.curve(self._arguments(table))
+
+
 class Covariates:
     """Evaluates the fixed effects, the offset and the loadings of Gaussian terms at any rows.
 
@@ -178,12 +203,24 @@ class Covariates:
             for name, spec in formula.slopes.items()
             for key in self.loadings(spec)
         ]
+        #: The term that each coefficient belongs to, and the name of the sd of any with a penalty.
+        self.owners = ["fixed"] * len(self._fixed.names) + [x.name for x in self.slopes.values()]
+        self.penalised: dict[str, str] = {}
+        self._bases = [_Basis(spec, training) for spec in formula.bases]
+        for basis in self._bases:
+            self.names += basis.names
+            self.owners += [basis.spec.name] * len(basis.names)
+            self.penalised |= dict.fromkeys(basis.names[basis.curve.plain :], basis.spec.sd)
         if len(self.names) > MAX_COLUMNS:
             raise InputError(
                 f"The formula has {len(self.names):,} coefficients; the limit is {MAX_COLUMNS:,}."
             )
-        matrices = [self._fixed, self._offsets, *self._products.values()]
+        matrices: list[Any] = [self._fixed, self._offsets, *self._products.values(), *self._bases]
         self.inputs = list(dict.fromkeys(name for matrix in matrices for name in matrix.inputs))
+
+    def columns(self, text: str) -> list[str]:
+        """The coefficients of some terms of the formula."""
+        return self._fixed.columns(formulaic.Formula(f"0 + {text}" if text != "1" else text))
 
     def loadings(self, spec: TermSpec) -> list[Any]:
         """The names of a term's loadings: one for each level of a category, and None for none."""
@@ -203,4 +240,6 @@ class Covariates:
         fixed = self._fixed(table)
         if self.slopes:
             fixed = np.column_stack([fixed, *(loadings[key] for key in self.slopes)])
+        if self._bases:
+            fixed = np.hstack([fixed, *(basis(table) for basis in self._bases)])
         return Values(fixed, self._offsets(table).sum(axis=1), loadings)

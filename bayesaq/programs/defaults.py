@@ -4,16 +4,22 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpyro import distributions
 from numpyro.distributions import Distribution
 from scipy import linalg
 
+from bayesaq.algebra.families import Noise, StudentT
+from bayesaq.algebra.shaped import LEAST_NU, MOST_NU
 from bayesaq.errors import InputError
+from bayesaq.programs.bases import BasisSpec
 from bayesaq.programs.formula import TermSpec
+from bayesaq.programs.likelihoods import Observation
 from bayesaq.programs.priors import PCRange, PCRho, PCSd
 from bayesaq.wording import quoted
 
 #: The prior sd of each direction of the covariates' effect, in sds of the response.
 _VAGUENESS = 5.0
+NO_NOISE = Noise(0.0)
 
 
 class Scales(NamedTuple):
@@ -34,7 +40,10 @@ class Default(NamedTuple):
 
 
 def hyperparameter_defaults(
-    terms: Sequence[tuple[TermSpec, Sequence[Any]]], scales: Scales
+    terms: Sequence[tuple[TermSpec, Sequence[Any]]],
+    bases: Sequence[BasisSpec],
+    observation: Observation,
+    scales: Scales,
 ) -> dict[str, Default]:
     """Defaults by name, given each term with the names of its loadings."""
     defaults = {}
@@ -52,8 +61,17 @@ def hyperparameter_defaults(
             elif factor.parameter:
                 prior = PCRange(scales.extent / 25, 0.05, longest=10 * scales.extent)
                 defaults[factor.parameter] = Default(prior, scales.extent / 3)
+            if isinstance(factor.nu, str):
+                defaults[factor.nu] = Default(distributions.LogUniform(LEAST_NU, MOST_NU), 1.0)
+            defaults |= dict.fromkeys(factor.axes, Default(distributions.Normal(0.0, 0.7), 0.0))
         defaults[spec.sd] = Default(PCSd(3 * sd, 0.01), start)
-    return defaults | {"noise_sd": Default(PCSd(3 * scales.noise, 0.01), share * scales.noise / 2)}
+    for basis in bases:
+        defaults[basis.sd] = Default(PCSd(3 * scales.response, 0.01), share * scales.response / 2)
+    noise = Default(PCSd(3 * scales.noise, 0.01), share * scales.noise / 2)
+    defaults |= dict.fromkeys(observation.sds, noise)
+    if isinstance(observation.family, StudentT):
+        defaults["noise_df"] = Default(distributions.Gamma(2.0, 0.1), 6.0)
+    return defaults
 
 
 class CoefficientPrior(NamedTuple):

@@ -12,9 +12,11 @@ import pandas as pd
 from formulaic.errors import FormulaicError
 from formulaic.parser.types import Factor, Term
 
+from bayesaq.algebra.shaped import LEAST_NU, MOST_NU
 from bayesaq.data.columns import column
 from bayesaq.data.times import TIME_NAMES
-from bayesaq.errors import InputError
+from bayesaq.errors import InputError, check_between, check_count
+from bayesaq.programs.bases import BasisSpec
 from bayesaq.programs.response import Response
 from bayesaq.programs.syntax import Expression
 from bayesaq.programs.terms import PLACE, Input, Kind
@@ -22,6 +24,8 @@ from bayesaq.programs.terms import PLACE, Input, Kind
 _SPATIAL = ("matern", "exponential")
 _TEMPORAL = ("ar1", "rw1", "rw2")
 _GAUSSIAN = (*_SPATIAL, *_TEMPORAL, "iid", "spacetime")
+_BASES = ("smooth", "season")
+_MOST_KNOTS = 200
 MAX_LENGTH = 20_000
 #: Each ``*`` or ``**`` can double the number of terms.
 _MAX_CROSSINGS = 10
@@ -34,6 +38,12 @@ class FactorSpec:
     kind: Kind
     input: Input
     parameter: str | None = None
+    nu: float | str = 1.0  #: a Matérn's smoothness, or its name
+    axes: tuple[str, ...] = ()  #: the names of its anisotropy
+
+    @property
+    def shaped(self) -> bool:
+        return self.nu != 1 or bool(self.axes)
 
 
 @dataclass(frozen=True)
@@ -56,6 +66,7 @@ class Formula:
     fixed: list[Term] = field(default_factory=list)
     offsets: list[Term] = field(default_factory=list)
     terms: list[TermSpec] = field(default_factory=list)
+    bases: list[BasisSpec] = field(default_factory=list)
     #: Coefficients that second-order walks bring, with their time columns.
     slopes: dict[str, TermSpec] = field(default_factory=dict)
     #: Each time column, with the step that was asked for.
@@ -68,6 +79,14 @@ class _Call:
     column: str
     name: str | None
     step: Any
+    nu: float | str = 1.0
+    anisotropic: bool = False
+
+    def matern(self, prefix: str) -> FactorSpec:
+        """The Matérn factor, whose parameters' names have this prefix."""
+        nu = f"{prefix}_nu" if self.nu == "free" else self.nu
+        axes = (f"{prefix}_axial", f"{prefix}_diagonal") * self.anisotropic
+        return FactorSpec("matern", PLACE, f"{prefix}_range", nu, axes)
 
 
 def factor_columns(factor: Factor) -> list[str]:
@@ -145,23 +164,56 @@ def parse_response(text: str, data: pd.DataFrame) -> Response:
     )
 
 
+def _options(expression: Expression, allowed: list[str]) -> dict[Any, Any]:
+    keywords = cast(ast.Call, expression.tree).keywords
+    options = {keyword.arg: expression.literal(keyword.value) for keyword in keywords}
+    if unknown := set(options) - set(allowed):
+        raise expression.error(f"has the option {unknown.pop()}; it takes {', '.join(allowed)}")
+    name = options.get("name")
+    if name is not None and not (isinstance(name, str) and name.isidentifier()):
+        raise expression.error("needs a name of letters, digits and underscores")
+    return options
+
+
 def _call(factor: Factor) -> _Call:
     expression = Expression(factor.expr)
     tree, kind = cast(ast.Call, expression.tree), cast(str, expression.function)
-    if len(tree.args) != (kind not in _SPATIAL):
+    if len(tree.args) != (kind not in _SPATIAL) and (kind != "iid" or tree.args):
         raise expression.error(
             "takes no column" if kind in _SPATIAL else "needs exactly one column"
         )
     allowed = ["name"] if kind in (*_SPATIAL, "iid") else ["name", "step"]
-    options = {keyword.arg: expression.literal(keyword.value) for keyword in tree.keywords}
-    if unknown := set(options) - set(allowed):
-        raise expression.error(f"has the option {unknown.pop()}; it takes {' and '.join(allowed)}")
-    name = options.get("name")
-    if name is not None and not (isinstance(name, str) and name.isidentifier()):
-        raise expression.error("needs a name of letters, digits and underscores")
-    return _Call(
-        kind, expression.name(tree.args[0]) if tree.args else "", name, options.get("step")
+    options = _options(
+        expression, allowed + ["nu", "anisotropic"] * (kind in ("matern", "spacetime"))
     )
+    nu = options.get("nu", 1.0)
+    if nu != "free" and not (isinstance(nu, int | float) and LEAST_NU <= nu <= MOST_NU):
+        raise expression.error(f"needs a nu from {LEAST_NU:g} to {MOST_NU:g}, or nu='free'")
+    name, lopsided = expression.name(tree.args[0]) if tree.args else "", options.get("anisotropic")
+    return _Call(kind, name, options.get("name"), options.get("step"), nu, bool(lopsided))
+
+
+def _basis(term: Term) -> BasisSpec:
+    if len(term.factors) > 1:
+        raise InputError(f"In the formula, {term}: smooth() and season() multiply nothing.")
+    expression = Expression(term.factors[0].expr)
+    arguments, seasonal = cast(ast.Call, expression.tree).args, expression.function == "season"
+    if len(arguments) not in ((1,) if seasonal else (1, 2)):
+        raise expression.error(
+            "needs one time column" if seasonal else "needs one or two covariates"
+        )
+    options = _options(expression, ["name", "k"] + ["period"] * seasonal)
+    size = options.get("k", 4 if seasonal else [12, 30][len(arguments) - 1])
+    check_count("k", size, 1 if seasonal else len(arguments) + 3)
+    check_between("k", size, 0, _MOST_KNOTS + 1)
+    if seasonal:
+        check_between("period", period := options.get("period") or 1, 0)
+        time, name = expression.name(arguments[0]), options.get("name", "season")
+        return BasisSpec(name, expression.text, (), time, size, options.get("period") and period)
+    texts = [expression.source(each) for each in arguments]
+    name = options.get("name") or re.sub(r"\W+", "_", " ".join(["smooth", *texts])).strip("_")
+    inner = tuple(Term([Factor(f"I({each})", eval_method="python")]) for each in texts)
+    return BasisSpec(name, expression.text, inner, None, size)
 
 
 def _time_columns(products: list[list[_Call]], data: pd.DataFrame) -> dict[str, Any]:
@@ -173,15 +225,15 @@ def _time_columns(products: list[list[_Call]], data: pd.DataFrame) -> dict[str, 
                 raise InputError(f"The formula gives {call.column!r} two different steps.")
             times[call.column] = times.get(call.column) if call.step is None else call.step
     for calls in products:
-        for call in (call for call in calls if call.kind == "iid"):
+        for call in (call for call in calls if call.kind == "iid" and call.column):
             kind = column(data, call.column).dtype.kind
             if kind == "M" or (kind in "iuf" and not times and call.column.lower() in TIME_NAMES):
                 times.setdefault(call.column, None)
     return times
 
 
-def _spacetime(time: Input, prefix: str, covariates: tuple[Factor, ...]) -> list[TermSpec]:
-    field = FactorSpec("matern", PLACE, f"{prefix}matern_range")
+def _spacetime(call: _Call, prefix: str, covariates: tuple[Factor, ...]) -> list[TermSpec]:
+    time, field = Input("time", call.column), call.matern(f"{prefix}matern")
     memory = FactorSpec("ar1", time, f"{prefix}matern_rho")
     site = FactorSpec("iid", PLACE)
     products = {
@@ -205,12 +257,10 @@ def _product(term: Term, calls: list[_Call], times: dict[str, Any]) -> list[Term
     if any(call.kind == "spacetime" for call in calls):
         if len(calls) > 1:
             raise InputError(f"In the formula, {term}: spacetime() multiplies covariates only.")
-        return _spacetime(
-            Input("time", calls[0].column), f"{given}_" if given else prefix, covariates
-        )
+        return _spacetime(calls[0], f"{given}_" if given else prefix, covariates)
 
     def role(call: _Call) -> Input:
-        if call.kind in _SPATIAL:
+        if not call.column:
             return PLACE
         return Input("time" if call.column in times else "label", call.column)
 
@@ -221,9 +271,11 @@ def _product(term: Term, calls: list[_Call], times: dict[str, Any]) -> list[Term
             f"In the formula, {term} multiplies two fields or two time factors. Use one."
         )
     name = given or prefix + calls[0].kind
-    suffixes = {"matern": "range", "exponential": "range", "ar1": "rho"}
+    suffixes = {"exponential": "range", "ar1": "rho"}
     factors = tuple(
-        FactorSpec(
+        call.matern(name)
+        if call.kind == "matern"
+        else FactorSpec(
             cast(Kind, call.kind),
             role(call),
             f"{name}_{suffixes[call.kind]}" if call.kind in suffixes else None,
@@ -247,7 +299,7 @@ def _offset(term: Term) -> Term:
     )
 
 
-def parse(text: str, data: pd.DataFrame) -> Formula:
+def parse(text: Any, data: pd.DataFrame) -> Formula:
     """Read a formula, and check that it holds nothing but what is allowed."""
     response, terms = _split(text, data.columns)
     formula = Formula(text, _response(response))
@@ -256,6 +308,8 @@ def parse(text: str, data: pd.DataFrame) -> Formula:
         functions = [_function(factor) for factor in term.factors]
         if "offset" in functions:
             formula.offsets.append(_offset(term))
+        elif set(functions) & set(_BASES):
+            formula.bases.append(_basis(term))
         elif set(functions) & set(_GAUSSIAN):
             products.append((term, [_call(f) for f in term.factors if _function(f) in _GAUSSIAN]))
         else:
@@ -263,7 +317,9 @@ def parse(text: str, data: pd.DataFrame) -> Formula:
 
     formula.times = _time_columns([calls for _, calls in products], data)
     specs = [spec for term, calls in products for spec in _product(term, calls, formula.times)]
-    for name, count in Counter(["noise", *(spec.name for spec in specs)]).items():
+    for name, count in Counter(
+        ["noise", *(x.name for x in specs), *(x.name for x in formula.bases)]
+    ).items():
         if count > 1:
             raise InputError(
                 f"Two terms of the formula would be named {name!r}. Name one with name=, as in "

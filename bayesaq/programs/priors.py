@@ -40,10 +40,11 @@ class PCSd(_Penalised):
     pytree_data_fields = ("value", "probability", "rate")
 
     def __init__(self, value: float, probability: float = 0.01) -> None:
-        check_between("PCSd's value", value, 0)
+        traced = isinstance(value, jax.core.Tracer)  # It may be another parameter's value.
+        check_between("PCSd's value", 1 if traced else value, 0)
         check_between("PCSd's probability", probability, 0, 1)
-        self.value, self.probability = float(value), float(probability)
-        self.rate = float(-np.log(probability) / value)
+        self.value, self.probability = value if traced else float(value), float(probability)
+        self.rate = float(-np.log(probability)) / self.value
         super().__init__()
 
     def log_prob(self, value: Array) -> Array:

@@ -11,20 +11,47 @@ import numpyro
 from numpyro import distributions
 
 from bayesaq.algebra.arrays import Array, namespace
-from bayesaq.algebra.regression import Normal
 from bayesaq.errors import InputError, check_between
-from bayesaq.programs.defaults import CoefficientPrior, Default
-from bayesaq.programs.formula import FactorSpec
+from bayesaq.programs.defaults import Default
 from bayesaq.programs.priors import PCRange, PCRho, PCSd
-from bayesaq.programs.terms import Factor, Gaussian, Term
+from bayesaq.programs.structure import Structure
+from bayesaq.programs.terms import Gaussian
 from bayesaq.wording import quoted
 
 
-def _limits(prior: distributions.Distribution) -> tuple[float, float]:
+def bounds(prior: distributions.Distribution) -> tuple[float, float]:
+    """The least and greatest values that a prior allows."""
     support = prior.support
     return float(getattr(support, "lower_bound", -np.inf)), float(
         getattr(support, "upper_bound", np.inf)
     )
+
+
+def is_latent(site: Mapping[str, Any]) -> bool:
+    """Whether a site of a NumPyro program is a parameter."""
+    return site["type"] == "sample" and not site["is_observed"]
+
+
+def _label(name: str, index: tuple[int, ...]) -> str:
+    return f"{name}{list(index)}" if index else name
+
+
+def split_sites(values: Mapping[str, Array], batch: int = 0) -> dict[str, Array]:
+    """One entry for each number, as ``slopes[0]``. So many leading axes are draws."""
+    return {
+        _label(name, index): np.asarray(each)[..., *index][()]
+        for name, each in values.items()
+        for index in np.ndindex(np.shape(each)[batch:])
+    }
+
+
+def gather_sites(like: Mapping[str, Array], values: Mapping[str, Array]) -> dict[str, Array]:
+    """The inverse of `split_sites`, for sites that are shaped like those."""
+    gathered = {}
+    for name, each in like.items():
+        own = [values[_label(name, index)] for index in np.ndindex(np.shape(each))]
+        gathered[name] = namespace(*own).array(own).reshape(each.shape) if np.ndim(each) else own[0]
+    return gathered
 
 
 def check_priors(
@@ -38,7 +65,8 @@ def check_priors(
             known = quoted([*coefficients, *defaults], 40)
             raise InputError(f"There is a prior for {name!r}, but the parameters are {known}.")
         usual = type(defaults[name].prior) if name in defaults else None
-        low, high = (0, 1 if usual is PCRho else np.inf) if usual else (-np.inf, np.inf)
+        low, high = bounds(defaults[name].prior) if usual else (-np.inf, np.inf)
+        high = np.inf if usual is PCRange else high
         _check_kilometres(name, prior, defaults[name].prior if usual else None)
         if isinstance(prior, Real):
             check_between(f"The fixed value of {name}", prior, low, high)
@@ -53,7 +81,7 @@ def check_priors(
             raise InputError(
                 f"{name!r} takes a {usual.__name__} prior, not a {type(prior).__name__}."
             )
-        elif _limits(prior)[0] < low or _limits(prior)[1] > high:
+        elif bounds(prior)[0] < low or bounds(prior)[1] > high:
             raise InputError(
                 f"The prior for {name!r} allows values outside {low:g} to {high:g}. Use one that "
                 f"does not, such as {usual.__name__ if usual else ''}."
@@ -76,7 +104,7 @@ def _check_kilometres(name: str, prior: Any, usual: Any) -> None:
 
 def _start(prior: distributions.Distribution, guess: float) -> float:
     """A value inside the prior's support: the guess, if it is."""
-    low, high = _limits(prior)
+    low, high = bounds(prior)
     if low < guess < high:
         return guess
     if np.isfinite(high - low):
@@ -93,69 +121,46 @@ class FormulaProgram:
     coefficient a hyperparameter.
     """
 
+    structure: Structure
     priors: dict[str, Any]  #: a distribution or a fixed number
     starts: dict[str, Array]
-    coefficient_prior: CoefficientPrior
-    #: Each term's name, the name of its sd, its factors and its loading.
-    terms: tuple[tuple[str, str, tuple[FactorSpec, ...], str | None], ...] = field(
-        metadata={"static": True}
-    )
     hyperparameters: tuple[str, ...] = field(metadata={"static": True})
-    stated: tuple[str, ...] = field(metadata={"static": True})  #: coefficients with their own prior
 
     @classmethod
     def of(
-        cls,
-        terms: Sequence[tuple[Any, Sequence[Any]]],
-        priors: Mapping[str, Any],
-        guesses: Mapping[str, float],
-        coefficient_prior: CoefficientPrior,
-        stated: Sequence[str],
+        cls, structure: Structure, priors: Mapping[str, Any], guesses: Mapping[str, float]
     ) -> Self:
-        """Assemble a program. ``priors`` covers each hyperparameter and each stated coefficient."""
+        """``priors`` covers each hyperparameter and each stated coefficient."""
         priors = {n: float(p) if isinstance(p, Real) else p for n, p in priors.items()}
-        integrated = [name for name in stated if type(priors[name]) is distributions.Normal]
-        return cls(
-            priors=priors,
-            starts={
-                name: float(_start(prior, guesses[name]))
-                for name, prior in priors.items()
-                if name not in integrated and not isinstance(prior, float)
-            },
-            coefficient_prior=coefficient_prior,
-            terms=tuple((s.name, s.sd, s.factors, key) for s, keys in terms for key in keys),
-            hyperparameters=tuple(name for name in priors if name not in integrated),
-            stated=tuple(stated),
-        )
+        stated = [name for name, _ in structure.stated]
+        names = [
+            n for n, p in priors.items() if n not in stated or type(p) is not distributions.Normal
+        ]
+        begin = {
+            n: float(_start(priors[n], guesses[n])) for n in names if type(priors[n]) is not float
+        }
+        return cls(structure, priors, begin, tuple(names))
 
     def __call__(self) -> Gaussian:
-        values = {
-            name: numpyro.sample(name, self.priors[name], infer={"start": self.starts[name]})
-            if name in self.starts
-            else numpyro.deterministic(name, self.priors[name])
+        sampled = {
+            name: numpyro.sample(name, self.priors[name])
             for name in self.hyperparameters
+            if name in self.starts
         }
-        factors = {
-            spec: Factor(spec.kind, spec.input, values.get(spec.parameter or ""))
-            for _, _, specs, _ in self.terms
-            for spec in specs
-        }
-        terms = [
-            Term(name, values[sd], tuple(factors[spec] for spec in specs), loading)
-            for name, sd, specs, loading in self.terms
-        ]
-        return Gaussian(terms, self._coefficients(values), values["noise_sd"])
+        return self.structure(self.priors | sampled)
 
-    def _coefficients(self, values: Mapping[str, Array]) -> Normal:
-        centre, carry, root = self.coefficient_prior
-        if not self.stated:
-            return Normal(centre, root)
-        moments = [
-            (values[name], 0.0)
-            if name in values
-            else (self.priors[name].loc, self.priors[name].scale)
-            for name in self.stated
-        ]
-        xp = namespace(centre, *values.values())
-        means, sds = xp.asarray(moments, dtype=float).T
-        return Normal(centre + carry @ means, xp.hstack([root, carry * sds]))
+    def derived(
+        self, draws: Mapping[str, np.ndarray], shape: tuple[int, ...]
+    ) -> dict[str, np.ndarray]:
+        """All the hyperparameters at some draws, with the stretch and angle of any anisotropy."""
+        values = {
+            n: draws[n] if n in draws else np.full(shape, self.priors[n])
+            for n in self.hyperparameters
+        }
+        for axes in {spec.axes for _, _, specs, _ in self.structure.terms for spec in specs} - {()}:
+            name, lean = axes[0].removesuffix("_axial"), values[axes[0]] + 1j * values[axes[1]]
+            # An angle is unwrapped around its mean, so that its summary makes sense.
+            middle = (90 - np.angle(lean.mean(), deg=True) / 2) % 180
+            values[f"{name}_stretch"] = np.exp(np.abs(lean))
+            values[f"{name}_angle"] = middle - np.angle(lean * np.conj(lean.mean()), deg=True) / 2
+        return values

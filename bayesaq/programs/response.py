@@ -1,6 +1,6 @@
 """The response and its transform, forward and back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -11,14 +11,31 @@ from bayesaq.data.columns import column, numbers, refuse, refuse_codes
 from bayesaq.data.units import mixed_up
 from bayesaq.errors import InputError
 
+_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(24)
+#: Under a logarithm, no part of the noise counts as wider than so many times the usual.
+_WIDEST = 4
+
 
 @dataclass(frozen=True)
 class Response:
-    """``transform(column + shift)``, where the transform is "log", "sqrt" or none."""
+    """``transform(column + shift)``, where the transform is "log", "sqrt", "logit" or none."""
 
     column: str
     transform: str | None = None
     shift: float = 0.0
+    counts: bool = False  #: whether the readings are counts, and the transform is of their mean
+    limit: str | None = None  #: a column of detection limits, to which lower readings are raised
+
+    @property
+    def text(self) -> str:
+        """As a formula writes it."""
+        name = self.column if self.column.isidentifier() else f"`{self.column}`"
+        return str(replace(self, column=name))
+
+    def censored(self, table: pd.DataFrame) -> np.ndarray:
+        """Which readings are at or under their limit."""
+        values, limits = (numbers(column(table, str(x))) for x in (self.column, self.limit))
+        return (values <= limits).to_numpy()
 
     def __str__(self) -> str:
         inner = (
@@ -34,6 +51,13 @@ class Response:
         if mixed := mixed_up(table, self.column):
             raise InputError(f"Column {self.column!r} mixes {mixed}.")
         refuse_codes(values)
+        if self.limit:
+            values = values.mask(self.censored(table), numbers(column(table, self.limit)).array)
+        if self.counts:
+            most, kind = (1, "0 or 1") if self.transform == "logit" else (np.inf, "a count")
+            bad = values.notna() & ((values % 1 != 0) | ~values.between(0, most))
+            refuse(values, bad, f"is not {kind}", "Correct it, or use another likelihood.")
+            return values
         shifted = values + self.shift
         if self.transform == "log":
             refuse(
@@ -56,12 +80,16 @@ class Response:
     def forward(self, values: np.ndarray) -> np.ndarray:
         """To the model's scale. A negative reading keeps its sign under the square root."""
         shifted = np.asarray(values, float) + self.shift
+        if self.transform == "logit":
+            return special.logit(np.clip(shifted, 0, 1))
         if self.transform == "log":
             return np.log(shifted, out=np.full_like(shifted, -np.inf), where=shifted > 0)
         return np.sign(shifted) * np.sqrt(np.abs(shifted)) if self.transform else shifted
 
     def back(self, values: np.ndarray) -> np.ndarray:
         """To the data's scale. A square root stops at zero."""
+        if self.transform == "logit":
+            return special.expit(values)
         if self.transform == "log":
             return np.exp(values) - self.shift
         return (np.maximum(values, 0) ** 2 if self.transform else values) - self.shift
@@ -75,7 +103,17 @@ class Response:
     def moments(self, mixture: Mixture) -> tuple[np.ndarray, np.ndarray]:
         """The exact mean and sd, on the data's scale, of a mixture on the model's."""
         means, variances = mixture.means, mixture.sds**2
-        if self.transform == "log":
+        if self.transform == "logit":
+            chances = special.expit(means + mixture.sds * _NODES[:, None, None])
+            means, squares = (
+                np.tensordot(_WEIGHTS, chances**k, 1) / _WEIGHTS.sum() for k in (1, 2)
+            )
+            variances = np.maximum(squares - means**2, 0)
+        elif self.transform == "log":
+            if mixture.weights is not None:  # With tails as heavy as Student's, there is no mean.
+                variances = np.minimum(
+                    variances, _WIDEST**2 * np.exp(mixture.average(np.log(variances)))
+                )
             means = np.exp(means + variances / 2)
             variances = means**2 * np.expm1(variances)
         elif self.transform == "sqrt":
@@ -84,7 +122,8 @@ class Response:
             means = (m * m + v) * above + m * edge
             fourth = (m**4 + 6 * m * m * v + 3 * v * v) * above + m * (m * m + 5 * v) * edge
             variances = np.maximum(fourth - means**2, 0)
-        return means.mean(axis=0) - self.shift, np.sqrt(variances.mean(axis=0) + means.var(axis=0))
+        mean = mixture.average(means)
+        return mean - self.shift, np.sqrt(mixture.average(variances + (means - mean) ** 2))
 
     def above(self, mixture: Mixture, threshold: float) -> np.ndarray:
         """The probability of exceeding a threshold on the data's scale."""

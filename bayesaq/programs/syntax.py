@@ -60,6 +60,12 @@ class Expression:
             else node.id
         )
 
+    def source(self, node: ast.expr) -> str:
+        """A part of the factor, as text."""
+        return re.sub(
+            r"_quoted_(\d+)", lambda x: f"`{self.name(ast.Name(x[0]))}`", ast.unparse(node)
+        )
+
     def literal(self, node: ast.expr) -> object:
         """The number, text or list that a node spells out."""
         try:
@@ -93,7 +99,8 @@ class Expression:
             case ast.Call(function):
                 raise self.error(
                     f"calls {ast.unparse(function)}, which is not allowed there. Terms are matern, "
-                    "exponential, iid, ar1, rw1, rw2, spacetime and offset; covariates may use "
+                    "exponential, iid, ar1, rw1, rw2, spacetime, smooth, season and offset; "
+                    "covariates may use "
                     f"{listing([*_NUMPY, *_FORMULAIC], 30)}. Compute anything else as a column"
                 )
             case ast.BinOp(left, ast.Pow(), right) if self.columns(left) or self.columns(right):

@@ -6,6 +6,7 @@ Each checks its part of the study file at once, and returns what to run on the f
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import pandas as pd
@@ -18,6 +19,8 @@ from bayesaq.preferential.joint import check_siting
 from bayesaq.preferential.results import LEAST_TIMES
 from bayesaq.preferential.testing import Plan
 from bayesaq.study import spec
+
+_TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods")
 
 
 @dataclass
@@ -54,12 +57,11 @@ def _exploration(model: aq.Model) -> Analysis:
 
 
 def _comparison(model: aq.Model, formulas: dict[str, str], seed: int) -> Analysis:
-    options: dict[str, Any] = {"region": model.region, "mesh": "exact", "weights": model.weights}
-    rivals = {}
+    rivals, mesh = {}, "exact" if model.barriers is None else None
     for name, formula in formulas.items():
-        known = aq.Model(formula, model.table, **options).priors
+        known = model.like(formula=formula, priors=None).priors
         priors = {key: prior for key, prior in model.given_priors.items() if key in known}
-        rivals[name] = aq.Model(formula, model.table, priors=priors, **options)
+        rivals[name] = model.like(formula=formula, priors=priors, mesh=mesh)
 
     def run(fit: aq.Fit) -> Chapter:
         fits = {"model": fit} | {name: rival.fit(seed) for name, rival in rivals.items()}
@@ -79,8 +81,16 @@ def _comparison(model: aq.Model, formulas: dict[str, str], seed: int) -> Analysi
     return run
 
 
+def _arguments(section: spec.SitingSection) -> dict[str, Any]:
+    """With tables of points read as monitors are. The functions read GIS files themselves."""
+    return {
+        key: aq.read_monitors(x) if isinstance(x, Path) and x.suffix.lower() in _TABLES else x
+        for key, x in section.arguments("name").items()
+    }
+
+
 def _tests(model: aq.Model, sections: list[spec.TestSection], seed: int) -> Analysis:
-    plans = {each.name: Plan(model, **each.arguments("name")) for each in sections}
+    plans = {each.name: Plan(model, **_arguments(each)) for each in sections}
     if len(plans) < len(sections):
         raise aq.InputError("Give each [[preferential]] test a name of its own.")
 
@@ -94,7 +104,8 @@ def _tests(model: aq.Model, sections: list[spec.TestSection], seed: int) -> Anal
             if len(plan.moments) >= LEAST_TIMES:
                 figures[name] |= dict(test.turnover())
                 kinds.append("time")
-            chapter.blocks += [test.statement, *(partial(test.plot, kind) for kind in kinds)]
+            words = f"{name}: " * (len(plans) > 1) + test.statement
+            chapter.blocks += [words, *(partial(test.plot, kind) for kind in kinds)]
         chapter.figures = {"preferential": figures}
         chapter.files = {"preferential.csv": pd.concat(tables, names=["test"]).reset_index(level=0)}
         return chapter
@@ -107,12 +118,13 @@ def _correction(
 ) -> Analysis:
     if mapping is None:
         raise aq.InputError("[correction] needs the model's covariates, which [map] gives.")
-    population = section.population and as_layer(section.population, "population")
-    check_siting(model, None, section.intensity, section.layer, section.candidates)
+    options = _arguments(section)
+    population = section.population and as_layer(options.pop("population"), "population")
+    check_siting(model, None, section.intensity, options.get("layer"), options.get("candidates"))
     when: dict[str, Any] = {key: mapping.get(key) for key in ("time", "covariates")}
 
     def run(fit: aq.Fit) -> Chapter:
-        joint = aq.preferential_fit(fit, seed=seed, **section.arguments("population"))
+        joint = aq.preferential_fit(fit, seed=seed, **options)
         means, summary = joint.means(population=population, **when), joint.summary()
         words = (
             f"The region's mean {model.response.column}, with 95% intervals: as the monitors' "

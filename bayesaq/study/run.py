@@ -105,6 +105,8 @@ def run_study(path: PathLike, out: PathLike) -> Results:
     study, folder = spec.read_toml(path, spec.Study, inputs), Path(out).expanduser()
     averaging = study.average.arguments() if study.average else None
     monitors = read_and_average(study.data.path, study.data.arguments("path"), averaging)
+    if monitors.geometry.isna().any():
+        raise aq.InputError("Some sites have no place. Give a table of them as sites in [data].")
     if study.model.history:
         if match_column(monitors, "history"):
             raise aq.InputError("The data has a column 'history' already. Rename it.")
@@ -119,6 +121,7 @@ def run_study(path: PathLike, out: PathLike) -> Results:
         mesh=_mesh(study.mesh, monitors, region, inputs),
         likelihood=study.model.likelihood,
         weights=study.model.weights,
+        barriers=study.model.barriers,
         priors={name: decode_prior(prior) for name, prior in study.model.priors.items()},
     )
     map_options = _map_options(model, study)

@@ -116,6 +116,7 @@ class ModelSection(Section):
     weights: str | None = None
     priors: dict[str, Any] = {}
     history: bool = False
+    barriers: File | None = None
 
 
 class Recipe(Section):

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from bayesaq.algebra.mixtures import Mixture
+from bayesaq.algebra.families import Noise
 from bayesaq.posterior.density import Density
 from bayesaq.posterior.fit import Fit
 from bayesaq.posterior.inference import stage
@@ -11,6 +11,7 @@ from bayesaq.posterior.proposal import Proposal
 from bayesaq.resources import blas_threads
 
 _EVALUATIONS = 400
+_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
 
 
 def loo(fit: Fit) -> tuple[np.ndarray, float]:
@@ -23,23 +24,25 @@ def loo(fit: Fit) -> tuple[np.ndarray, float]:
     from bayesaq.posterior.idata import by_row, check_size
 
     if fit.method in ("mode", "exact"):
-        return fit.pointwise.left_out().log_densities(fit.model.values)[0], np.nan
+        return fit.pointwise.left_out_densities[0], np.nan
     check_size(fit, 6)
-    likelihood = by_row(fit, fit.pointwise.log_likelihood(fit))
+    likelihood = by_row(fit, fit.pointwise.log_likelihood())
     densities, shapes = psis_loo(posterior=fit.posterior, log_likelihood=likelihood)
     return densities, float(shapes.max())
 
 
 def waic_and_dic(fit: Fit) -> dict[str, float]:
-    """Both as deviances, conditional on the Gaussian terms as in R-INLA, in closed form."""
-    values, (means, sds), noise = fit.pointwise
-    errors, variances = (values - means) ** 2, sds**2
-    expected = -(np.log(2 * np.pi * noise) + (errors + variances) / noise) / 2
-    spread = (variances * (variances + 2 * errors) / (2 * noise**2)).mean(axis=0) + expected.var(
-        axis=0
-    )
-    fitted = Mixture(means, np.sqrt(variances + noise)).log_densities(values)
-    at_mean = Mixture(means.mean(axis=0), np.sqrt(noise).mean(axis=0)).log_densities(values)
+    """Both as deviances, conditional on the Gaussian terms as in R-INLA."""
+    pointwise, weights = fit.pointwise, _WEIGHTS / _WEIGHTS.sum()
+    (means, sds, _), noise = pointwise.signal, pointwise.noise
+    point = 1e-10 * sds**2
+    # The quadrature is exact for normal readings, whose log density is quadratic.
+    each = np.array([pointwise.densities(means + node * sds, point, noise) for node in _NODES])
+    expected = np.tensordot(weights, each, 1)
+    spread = np.tensordot(weights, (each - expected.mean(axis=0)) ** 2, 1).mean(axis=0)
+    fitted = pointwise.densities(means, sds**2, noise)
+    usual = Noise(*(x if x is None else x.mean(axis=0) for x in noise))
+    at_mean = pointwise.densities(means.mean(axis=0), point[0], usual)
     return {
         "waic": -2 * (special.logsumexp(fitted, axis=0) - np.log(len(fitted)) - spread).sum(),
         "dic": -2 * (2 * expected.mean(axis=0) - at_mean).sum(),

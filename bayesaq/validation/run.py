@@ -78,7 +78,9 @@ def _describe(
     """Each tested row's statistics and scores, under a response that sets their scale."""
     mixtures = [each.mixture for each in forecasts if each.mixture]
     if mixtures:
-        mixture = Mixture(*(np.hstack(each) for each in zip(*mixtures, strict=True)))
+        mixture = mixtures[0]._replace(
+            means=np.hstack([x.means for x in mixtures]), sds=np.hstack([x.sds for x in mixtures])
+        )
         table = pd.DataFrame(statistics(mixture, response, level).T, columns=STATISTICS)
     else:  # Of a distribution that is known by its mean and sd alone, assume that it is normal.
         table = pd.concat([each.table for each in forecasts], ignore_index=True).reindex(
@@ -100,6 +102,17 @@ def _describe(
     with np.errstate(invalid="ignore"):
         scores = score_rows(mixture, response, observed)
     return table.assign(**scores, covered=covered.astype(float).where(table["lower"].notna()))
+
+
+def _censor(table: pd.DataFrame, censored: np.ndarray, limits: np.ndarray, seed: int) -> None:
+    """Score a reading under its limit by what is known of it: any prediction as low is right."""
+    below = table["pit"][censored]
+    table.loc[censored, "log_score"] = -np.log(below + 1e-300)
+    table.loc[censored, "pit"] = below * np.random.default_rng(seed).random(len(below))
+    table.loc[censored, "crps"] = np.nan
+    table.loc[censored, "covered"] = (table["lower"] <= limits)[censored].astype(float)
+    for name in ("mean", "median", "lower", "upper"):
+        table.loc[censored, name] = np.maximum(table[name], limits)[censored]
 
 
 def plan_folds(
@@ -174,6 +187,8 @@ def cross_validate(
     values = subject.readings if scale == "data" else subject.response.forward(subject.readings)
     rows = np.concatenate([fold.test for fold in splits])
     table = _describe(forecasts, shown, values[rows], level)
+    if subject.response.limit:
+        _censor(table, subject.response.censored(subject.data)[rows], values[rows], seed)
     table.insert(0, "observed", values[rows])
     table.insert(1 + len(STATISTICS), "fold", made.index.repeat(made["tested"]))
     baseline = zip(*inverse_distance(network, values, splits), strict=True)

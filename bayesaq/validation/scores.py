@@ -14,10 +14,7 @@ _STRIDE = 1024
 
 def crps(mixture: Mixture, response: Response, observed: np.ndarray) -> np.ndarray:
     """The integral of ``(F(x) - [x >= observed]) ** 2``, by quadrature on the model's scale."""
-    low, high = (
-        (mixture.means - 5.5 * mixture.sds).min(0),
-        (mixture.means + 5.5 * mixture.sds).max(0),
-    )
+    low, high = mixture.span()
     if response.transform == "sqrt":
         low, high = np.maximum(low, 0), np.maximum(high, 0)
     middle = np.clip(response.forward(observed), low, high)
@@ -40,7 +37,8 @@ def log_score(mixture: Mixture, response: Response, observed: np.ndarray) -> np.
         mixture.log_densities(values) - np.log(slope + (slope == 0)),
         special.log_ndtr(-mixture.means / mixture.sds),
     )
-    return np.log(len(each)) - special.logsumexp(each, axis=0)
+    weights = 1 / len(each) if mixture.weights is None else mixture.weights[:, None]
+    return -special.logsumexp(each, axis=0, b=weights)
 
 
 def score_rows(mixture: Mixture, response: Response, observed: np.ndarray) -> dict[str, np.ndarray]:

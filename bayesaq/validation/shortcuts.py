@@ -82,10 +82,8 @@ class Shortcuts:
         orthogonal = self._orthogonal[fold.hidden]
         if orthogonal.size and np.linalg.norm(orthogonal, 2) > 1 - 1e-9:
             return False
-        level = (
-            "Intercept" in self.model.encoder.covariates.names
-            and "Intercept" not in self.model.priors
-        )
+        stated = dict(self.model.program.structure.stated)
+        level = "Intercept" in self.model.encoder.covariates.names and "Intercept" not in stated
         for term in self.model.parsed.terms:
             last = term.factors[-1]
             if last.kind in walks and (len(term.factors) > 1 or term.covariates or not level):
@@ -116,7 +114,9 @@ class Shortcuts:
             spread = fixed @ run.coefficients.root
             covariance = solver.covariance(design.likelihood.system(run))[np.ix_(cells, cells)]
             covariance += spread @ spread.T
-            covariance.flat[:: len(cells) + 1] += run.noise_sd**2 / model.rows.weights
+            covariance.flat[:: len(cells) + 1] += run.variances(
+                model.rows.weights, model.rows.instruments
+            )
             inverse = linalg.lapack.dtrtri(linalg.cholesky(covariance, lower=True), lower=True)[0]
             pulls = inverse.T @ (
                 inverse @ (model.values - model.rows.offset - fixed @ run.coefficients.mean)
@@ -202,9 +202,10 @@ class Shortcuts:
         closed = SIZE * (3e-8 * rows**2 + 3e-11 * rows**3 + (1e-4 + 1e-10 * rows * hidden**2).sum())
         moved = len(usable) * (0.04 + 100 * self.design.cost.seconds)
         first: list[Shortcut] = []
-        if usable and hidden.max() == 1:
+        exact = bool(usable) and self.model.observation.exact
+        if exact and hidden.max() == 1:
             first = self._single_rows([folds[k] for k in usable])
-        elif usable and rows <= _MOST_DENSE_ROWS and closed < moved:
+        elif exact and self.design.in_site_space and rows <= _MOST_DENSE_ROWS and closed < moved:
             first = self._closed_form([folds[k] for k in usable], lambda share: advance(share / 2))
         for k, shortcut in zip(usable, first, strict=False):
             results[k] = shortcut if shortcut.share >= LEAST_SHARE else None

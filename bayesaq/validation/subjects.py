@@ -103,6 +103,7 @@ class Gaussian(Subject):
         model, places = self.model.subset(train), self.data.iloc[test]
         if (
             model.sizes_mesh
+            and model.barriers is None
             and model.mesh
             and np.isinf(model.mesh.longest_side(model.plane.places(places.geometry))).any()
         ):
@@ -150,7 +151,13 @@ def as_subject(
     if isinstance(model, Subject):
         return model
     if isinstance(model, Model | Fit):
-        return Gaussian(model)
+        own = model.model if isinstance(model, Fit) else model
+        if own.latent:
+            raise InputError("An explicit latent model cannot be refitted. Use pymc.observe.")
+        counted = Response(own.response.column)
+        return Subject(own, own.table, counted) if own.family.discrete else Gaussian(model)
+    if hasattr(model, "naive"):
+        raise InputError("Held-out monitors cannot judge a correction. Pass its naive fit.")
     if all(hasattr(model, name) for name in ("data", "response", "subset", "fit")):
         return Subject(model, model.data, parse_response(str(model.response), model.data))
     if (

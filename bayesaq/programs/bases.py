@@ -1,0 +1,101 @@
+"""Penalised curves: columns of covariates whose coefficients are independent, with one sd."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from formulaic.parser.types import Term
+from scipy import linalg
+from scipy.spatial.distance import cdist
+
+from bayesaq.data.times import as_times
+from bayesaq.errors import InputError
+
+
+@dataclass(frozen=True)
+class BasisSpec:
+    """``smooth(x)``, ``smooth(x, y)`` or ``season(time)``."""
+
+    name: str
+    text: str
+    arguments: tuple[Term, ...]  #: of a smooth
+    time: str | None  #: of a season
+    size: int
+    period: float | None = None
+
+    @property
+    def sd(self) -> str:
+        return f"{self.name}_sd"
+
+
+class Smooth:
+    """A thin-plate spline on a few knots. The first columns are its line, which has no penalty.
+
+    The others are orthogonal to that line in the training rows, with a mean square of one in all.
+    """
+
+    def __init__(self, spec: BasisSpec, values: np.ndarray) -> None:
+        self.plain = values.shape[1]
+        self._centre, self._scale = values.mean(axis=0), values.std(axis=0) + 1e-300
+        distinct = np.unique((values - self._centre) / self._scale, axis=0)
+        if len(distinct) < self.plain + 3:
+            raise InputError(f"{spec.text} needs {self.plain + 3} different values or more.")
+        self._knots = self._spread(distinct, min(spec.size, len(distinct)))
+        allowed = linalg.null_space(self._line(self._knots).T)
+        penalties, directions = linalg.eigh(allowed.T @ self._radial(self._knots) @ allowed)
+        self._mix = allowed @ directions / np.sqrt(np.maximum(penalties, 1e-12 * penalties.max()))
+        standard = (values - self._centre) / self._scale
+        curves = self._radial(standard) @ self._mix
+        self._trend = linalg.lstsq(self._line(standard), curves)[0]
+        self._size = (
+            np.linalg.norm(curves - self._line(standard) @ self._trend) / len(values) ** 0.5
+        )
+
+    @staticmethod
+    def _spread(points: np.ndarray, count: int) -> np.ndarray:
+        """Knots at quantiles, or in two dimensions each as far as can be from the earlier ones."""
+        if points.shape[1] == 1:
+            return points[np.linspace(0, len(points) - 1, count).round().astype(int)]
+        ranks, gaps, chosen = pd.DataFrame(points).rank().to_numpy(), np.inf, [0]
+        while len(chosen) < count:
+            gaps = np.minimum(gaps, np.linalg.norm(ranks - ranks[chosen[-1]], axis=1))
+            chosen.append(int(np.argmax(gaps)))
+        return points[chosen]
+
+    @staticmethod
+    def _line(points: np.ndarray) -> np.ndarray:
+        return np.column_stack([np.ones(len(points)), points])
+
+    def _radial(self, points: np.ndarray) -> np.ndarray:
+        distances = cdist(points, self._knots)
+        return distances**2 * (distances if self.plain == 1 else np.log(distances + 1e-300))
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        standard = (values - self._centre) / self._scale
+        curves = self._radial(standard) @ self._mix - self._line(standard) @ self._trend
+        return np.hstack([values - self._centre, curves / self._size])
+
+
+class Season:
+    """Sines and cosines, whose amplitudes fall with the square of the frequency."""
+
+    plain = 0
+
+    def __init__(self, spec: BasisSpec, times: pd.Series) -> None:
+        self._spec, self._dates = spec, as_times(times).dtype.kind == "M"
+        if not self._dates and spec.period is None:
+            raise InputError(
+                f"{spec.time!r} holds numbers, so {spec.text} needs their period, as in "
+                f"season({spec.time}, period=12)."
+            )
+
+    def __call__(self, times: pd.Series) -> np.ndarray:
+        times, period = as_times(times), self._spec.period or 365.2425
+        if (times.dtype.kind == "M") != self._dates:
+            raise InputError(f"{times.name!r} must hold dates or numbers, as it did in the fit.")
+        if self._dates:  # By the local clock, which is the one that traffic keeps.
+            times = (times.dt.tz_localize(None) - pd.Timestamp("2000-01-01")) / pd.Timedelta("1D")
+        harmonics = np.arange(1, self._spec.size + 1)
+        angles = 2 * np.pi * np.outer(times / period, harmonics)
+        amplitudes = harmonics**-2.0 / np.linalg.norm(harmonics**-2.0)
+        return np.hstack([amplitudes * np.cos(angles), amplitudes * np.sin(angles)])

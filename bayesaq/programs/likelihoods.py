@@ -1,0 +1,133 @@
+"""Likelihoods as text, such as ``"student_t(by=kind, limit=mdl)"``, and the columns they read."""
+
+import ast
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from bayesaq.algebra import families
+from bayesaq.algebra.families import Family, Readings
+from bayesaq.data.columns import column, complete, match_column, numbers, refuse
+from bayesaq.errors import InputError, check_between, check_choice
+from bayesaq.programs.response import Response
+from bayesaq.programs.syntax import Expression
+from bayesaq.programs.terms import Instruments
+from bayesaq.wording import listing, quoted
+
+#: Each name's family, and the options that it takes.
+FAMILIES: dict[str, tuple[type[Family], tuple[str, ...]]] = {
+    "normal": (Family, ("by", "sd", "limit")),
+    "student_t": (families.StudentT, ("by", "sd", "limit")),
+    "quantile": (families.AsymmetricLaplace, ("level",)),
+    "gamma": (families.Gamma, ("by",)),
+    "poisson": (families.Poisson, ()),
+    "negative_binomial": (families.NegativeBinomial, ("by",)),
+    "bernoulli": (families.Bernoulli, ()),
+}
+#: Other names, with the option that a lone argument gives.
+_SYNONYMS = {"censored": ("normal", "limit"), "asymmetric_laplace": ("quantile", "level")}
+_MOST_GROUPS = 20
+
+
+@dataclass(frozen=True)
+class Observation:
+    """How readings arise from the predictor. The fields after the first name columns."""
+
+    family: Family
+    by: str | None = None
+    sd: str | None = None
+    limit: str | None = None
+    #: The groups of ``by`` and the median of ``sd``, in the training rows.
+    levels: tuple[str, ...] = ()
+    usual_sd: float = 0.0
+
+    @classmethod
+    def parse(cls, text: Any) -> Self:
+        """Read a likelihood, and check that it holds nothing else."""
+        if not isinstance(text, str) or not text.strip()[:1].isalpha():
+            check_choice("likelihood", text, FAMILIES)
+        expression = Expression(text if "(" in text else f"{text.replace('-', '_')}()")
+        given = (expression.function or text).lower()
+        name, first = _SYNONYMS.get(given, (given, "level"))
+        check_choice("likelihood", name, FAMILIES)
+        call, (kind, allowed) = expression.tree, FAMILIES[name]
+        assert isinstance(call, ast.Call)
+        nodes = dict(zip([first, "more"], call.args, strict=False))
+        nodes |= {str(keyword.arg): keyword.value for keyword in call.keywords}
+        if set(nodes) - set(allowed) or (given == "censored" and not nodes):
+            wanted = listing([f"{each}=" for each in allowed]) or "nothing"
+            raise InputError(f"The likelihood is {text!r}, but {given}() takes {wanted}.")
+        if name == "quantile":
+            level: Any = expression.literal(nodes["level"]) if nodes else 0.5
+            check_between("The quantile's level", level, 0, 1)
+            return cls(families.AsymmetricLaplace(float(level)))
+        columns = {
+            key: str(node.value) if isinstance(node, ast.Constant) else expression.name(node)
+            for key, node in nodes.items()
+        }
+        return cls(kind(), columns.get("by"), columns.get("sd"), columns.get("limit"))
+
+    @property
+    def exact(self) -> bool:
+        """Whether the Gaussian terms can be integrated out exactly."""
+        return type(self.family) is Family and self.limit is None
+
+    @property
+    def sds(self) -> list[str]:
+        """The names of the noise's sds."""
+        return [f"noise_sd[{x}]" for x in self.levels] or ["noise_sd"] * self.family.noisy
+
+    def response(self, written: Response) -> Response:
+        """A formula's response, under the family's link."""
+        family = self.family
+        if family.link and written not in (
+            Response(written.column),
+            Response(written.column, None if family.discrete else "log"),
+        ):
+            raise InputError(
+                f"This likelihood has a {family.link} link of its own. Write the response as "
+                f"{written.column}, not {written}."
+            )
+        if family.link:
+            return Response(written.column, family.link, counts=family.discrete)
+        return replace(written, limit=self.limit)
+
+    def frozen(self, training: pd.DataFrame) -> Self:
+        """With what the training rows say."""
+        levels = sorted(set(self._labels(training))) if self.by else []
+        if len(levels) > _MOST_GROUPS:
+            raise InputError(
+                f"Column {self.by!r} has {len(levels):,} groups, and noise may differ among "
+                f"{_MOST_GROUPS} at most."
+            )
+        usual = float(np.median(self._sds(training))) if self.sd else 0.0
+        return replace(self, levels=tuple(levels), usual_sd=usual)
+
+    def _labels(self, table: pd.DataFrame) -> pd.Series:
+        return complete(column(table, str(self.by))).astype(str).str.removesuffix(".0")
+
+    def _sds(self, table: pd.DataFrame) -> np.ndarray:
+        sds = complete(numbers(column(table, str(self.sd))))
+        refuse(sds, sds < 0, "is negative", "Give each reading's sd, on the model's scale.")
+        return sds.to_numpy()
+
+    def instruments(self, table: pd.DataFrame) -> Instruments:
+        """Of any rows. Those without the column of known sds take the usual one."""
+        groups = np.full(len(table), -1 if self.by else 0)
+        if self.by and match_column(table, self.by):
+            labels = self._labels(table)
+            groups = pd.Index(self.levels).get_indexer(labels)
+            known = f"It knows {quoted(self.levels, 20)}."
+            refuse(labels, groups < 0, "has a group that the fit never saw", known)
+        told = self.sd and match_column(table, self.sd)
+        return Instruments(groups, (self._sds(table) if told else self.usual_sd + 0 * groups) ** 2)
+
+    def readings(self, response: Response, table: pd.DataFrame) -> Readings:
+        """As the family takes them."""
+        observed = response.observed(table).to_numpy()
+        censored = response.censored(table) if self.limit else None
+        if censored is not None and censored.sum() > len(censored) - 3:
+            raise InputError(f"A model needs 3 readings above the limit in {self.limit!r}.")
+        return Readings(observed if self.family.discrete else response.forward(observed), censored)

@@ -1,0 +1,139 @@
+"""Hand-written NumPyro programs, which return the parts of `bayesaq.terms`."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+from numpyro import distributions, handlers
+from numpyro.distributions import constraints
+
+from bayesaq.algebra.arrays import Array, jit
+from bayesaq.errors import InputError
+from bayesaq.programs.covariates import Covariates
+from bayesaq.programs.formula import Formula
+from bayesaq.programs.likelihoods import Observation
+from bayesaq.programs.parts import Observed
+from bayesaq.programs.program import gather_sites, is_latent, split_sites
+from bayesaq.programs.structure import Structure
+from bayesaq.programs.terms import Gaussian
+from bayesaq.wording import quoted
+
+#: Any more belong in terms, where they are integrated out.
+MOST_PARAMETERS = 60
+_PRIOR_DRAWS = 41
+
+
+def _median(site: dict[str, Any]) -> Array:
+    if not is_latent(site):
+        return None
+    prior, name = site["fn"], site["name"]
+    inner = prior.support
+    while isinstance(inner, constraints.independent):
+        inner = inner.base_constraint
+    if inner.is_discrete or inner.event_dim or site["kwargs"]["sample_shape"]:
+        raise InputError(
+            f"The program samples {name!r} from a {type(prior).__name__}. Parameters must be "
+            "continuous, and bounded one by one; make vectors with expand() or a plate."
+        )
+    if "start" in site["infer"]:
+        return site["infer"]["start"]
+    return np.median(prior.sample(jax.random.key(0), (_PRIOR_DRAWS,)), axis=0)
+
+
+def first_run(function: Callable[[], Any]) -> tuple[Observed, dict[str, dict[str, Any]]]:
+    """What a program returns at its priors' medians, and its sample sites."""
+    with handlers.trace() as trace, handlers.substitute(substitute_fn=_median):
+        try:
+            result = function()
+        except TypeError as error:
+            if "required positional" not in str(error) or error.__traceback__.tb_next:  # type: ignore[union-attr]
+                raise
+            raise InputError(
+                "A program takes no arguments. Its terms name their columns."
+            ) from None
+    if not isinstance(result, Observed):
+        raise InputError(
+            f"The program returned {type(result).__name__}. It must return its likelihood, as in "
+            'return terms.normal("log(pm10)", trend + field, sd=noise_sd).'
+        )
+    sites = {name: site for name, site in trace.items() if is_latent(site)}
+    if (count := sum(np.size(site["value"]) for site in sites.values())) > MOST_PARAMETERS:
+        raise InputError(
+            f"The program samples {count:,} numbers, and the limit is {MOST_PARAMETERS}. Write "
+            "many effects as a term, such as terms.iid(column, sd), which is integrated out."
+        )
+    return result, sites
+
+
+def named_values(
+    parts: tuple[Formula, Covariates, Observation], observed: Observed
+) -> dict[str, Any]:
+    """A run's numbers, by the names of the formula that the first run gave."""
+    if not isinstance(observed, Observed) or observed.formula != parts[0].text:
+        raise InputError(f"The program must always return the same terms: {parts[0].text}.")
+    return observed.values(*parts)
+
+
+def check_values(values: Mapping[str, Any], coefficients: list[str]) -> None:
+    """Refuse a range, an sd or a rho that is impossible at the priors' medians."""
+    for name, value in values.items():
+        if name in coefficients:
+            if (
+                isinstance(value, distributions.Distribution)
+                and type(value) is not distributions.Normal
+            ):
+                raise InputError(f"Only a Normal can stand for {name!r}. Sample any other prior.")
+            continue
+        if isinstance(value, distributions.Distribution):
+            raise InputError(
+                f"{name!r} must be a number. Pass a prior through numpyro.sample first."
+            )
+        high = 1 if name.endswith("_rho") else np.inf
+        if not name.endswith(("_axial", "_diagonal")) and not 0 < float(value) < high:
+            raise InputError(
+                f"At its priors' medians the program gives {quoted([name])} the value "
+                f"{float(value):g}, which must be between 0 and {high:g}."
+            )
+
+
+def _plain(value: Any) -> Any:
+    """Outside a trace, as NumPy's: predictions then compile nothing."""
+    if isinstance(value, distributions.Normal):
+        return jax.tree.map(_plain, value)
+    return value if isinstance(value, jax.core.Tracer) else np.asarray(value, float)[()]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class WrittenProgram:
+    """A user's function, as a program that returns the model that its parts stand for."""
+
+    structure: Structure
+    starts: dict[str, Array]
+    function: Callable[[], Observed] = field(metadata={"static": True})
+    #: From what that returns to the structure's values.
+    naming: Callable[[Observed], dict[str, Any]] = field(metadata={"static": True})
+
+    def __call__(self) -> Gaussian:
+        values = self.naming(self.function())
+        return self.structure({name: _plain(each) for name, each in values.items()})
+
+    def derived(
+        self, draws: Mapping[str, np.ndarray], shape: tuple[int, ...]
+    ) -> dict[str, np.ndarray]:
+        """The parameters at some draws, with the deterministic sites."""
+        flat = {name: each.ravel() for name, each in draws.items()}
+        found = split_sites(_deterministic(self, flat), 1) if draws else {}
+        return dict(draws) | {name: each.reshape(shape) for name, each in found.items()}
+
+
+@jit
+def _deterministic(program: WrittenProgram, draws: dict[str, Array]) -> dict[str, Array]:
+    def one(values: dict[str, Array]) -> dict[str, Array]:
+        given = handlers.substitute(program.function, gather_sites(program.starts, values))
+        trace = handlers.trace(given).get_trace()
+        return {name: x["value"] for name, x in trace.items() if x["type"] == "deterministic"}
+
+    return jax.vmap(one)(draws)

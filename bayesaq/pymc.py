@@ -1,0 +1,206 @@
+"""The terms and priors of bayesaq inside a PyMC model. Only importing this module loads PyMC.
+
+The hyperparameters are PyMC's variables. Its graph of them becomes a NumPyro program, so the rest
+of the toolkit sees a hand-written model like any other.
+"""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import pymc as pm
+import pytensor
+from numpyro import distributions
+from numpyro.distributions import constraints
+from pymc.distributions import transforms
+from pymc.sampling.jax import get_jaxified_graph
+from pytensor.graph.replace import clone_replace
+
+from bayesaq.algebra.arrays import Array, cholesky
+from bayesaq.algebra.dense import Dense
+from bayesaq.errors import InputError
+from bayesaq.posterior.fit import Fit
+from bayesaq.posterior.model import Model
+from bayesaq.posterior.traces import fit_of_trace
+from bayesaq.programs import priors
+from bayesaq.programs.parts import Observed
+from bayesaq.programs.program import bounds
+from bayesaq.programs.terms import Gaussian
+from bayesaq.wording import quoted
+
+__all__ = ["PCRange", "PCRho", "PCSd", "latent", "observe", "prior", "to_fit"]
+
+_MOST_LATENT = 3000
+
+
+def prior(name: str, distribution: distributions.Distribution) -> Any:
+    """A PyMC variable with a NumPyro distribution of one number."""
+    low, high = (x if np.isfinite(x) else None for x in bounds(distribution))
+
+    def random(rng: Any = None, size: Any = None) -> np.ndarray:
+        key = jax.random.key(rng.integers(2**31))
+        return np.asarray(distribution.sample(key, () if size is None else tuple(size)))
+
+    median = float(np.median(random(np.random.default_rng(0), [41])))
+    return pm.CustomDist(
+        name,
+        logp=lambda value: pytensor.wrap_jax(lambda x: distribution.log_prob(x))(value),
+        random=random,
+        support_point=lambda variable, size: pm.math.zeros_like(variable) + median,
+        default_transform=None if low is high is None else transforms.Interval(low, high),
+    )
+
+
+def PCRange(name: str, value: float, probability: float = 0.05, longest: float = np.inf) -> Any:
+    """`bayesaq.PCRange` as a PyMC variable."""
+    return prior(name, priors.PCRange(value, probability, longest))
+
+
+def PCSd(name: str, value: float, probability: float = 0.01) -> Any:
+    """`bayesaq.PCSd` as a PyMC variable."""
+    return prior(name, priors.PCSd(value, probability))
+
+
+def PCRho(name: str, value: float, probability: float) -> Any:
+    """`bayesaq.PCRho` as a PyMC variable."""
+    return prior(name, priors.PCRho(value, probability))
+
+
+def _support(context: pm.Model, variable: Any) -> constraints.Constraint:
+    transform = context.rvs_to_transforms[variable]
+    known = {
+        None: constraints.real,
+        "log": constraints.positive,
+        "logodds": constraints.unit_interval,
+    }
+    if (kind := getattr(transform, "name", None)) in known and variable.dtype.startswith("float"):
+        return known[kind]
+    if kind != "interval":
+        raise InputError(
+            f"The variable {variable.name!r} must be continuous, and bounded one by one."
+        )
+    low, high = (
+        x if x is None else float(pm.math.constant(0.0).__add__(x).eval(mode="FAST_COMPILE"))
+        for x in transform.args_fn(*variable.owner.inputs)
+    )
+    if high is None or low is None:
+        return constraints.greater_than(low) if high is None else constraints.less_than(high)
+    return constraints.interval(low, high)
+
+
+def _program(observed: Observed) -> tuple[Callable[[], Observed], list[Any]]:
+    """The variables that the current model has so far, as a NumPyro program, and its symbols."""
+    if not isinstance(observed, Observed):
+        raise InputError("Pass a likelihood of bayesaq.terms, such as terms.normal(...).")
+    context = pm.modelcontext(None)
+    variables = list(context.free_RVs)
+    symbols = list(
+        {id(x): x for x in observed.numbers() if isinstance(x, pytensor.Variable)}.values()
+    )
+    supports, point = [_support(context, each) for each in variables], context.initial_point()
+    starts = [
+        np.asarray(distributions.biject_to(support)(point[context.rvs_to_values[each].name]))
+        for each, support in zip(variables, supports, strict=True)
+    ]
+    inputs = [each.type() for each in variables]
+    pairs = [*zip(variables, inputs, strict=True)]
+    pairs += [(each, context.rvs_to_values[each]) for each in context.observed_RVs]
+    parts = [*(pm.logp(*pair, warn_rvs=False) for pair in pairs), *context.potentials]
+    density = sum((each.sum() for each in parts), pm.math.constant(0.0, dtype="float64"))
+    derived = list(context.deterministics)
+    outputs = clone_replace([density, *symbols, *derived], dict(pairs[: len(inputs)]))
+    graph = jax.jit(get_jaxified_graph(inputs, outputs))
+
+    def program() -> Observed:
+        values = [
+            numpyro.sample(
+                x.name, distributions.ImproperUniform(on, (), at.shape), infer={"start": at}
+            )
+            for x, on, at in zip(variables, supports, starts, strict=True)
+        ]
+        log_prior, *numbers = graph(*values)
+        numpyro.factor("priors", log_prior)
+        for variable, value in zip(derived, numbers[len(symbols) :], strict=True):
+            numpyro.deterministic(variable.name, value)
+        return _with(observed, symbols, numbers)
+
+    return program, symbols
+
+
+def _with(observed: Observed, symbols: list[Any], numbers: Any) -> Observed:
+    """A copy in which numbers stand for the symbols."""
+    return copy.deepcopy(observed, dict(zip(map(id, symbols), numbers, strict=False)))
+
+
+def _bind(
+    observed: Observed, data: Any, options: Any
+) -> tuple[Model, list[Any], Callable[..., Gaussian]]:
+    program, symbols = _program(observed)
+    model = Model(program, data, **options)
+    written: Any = model.program
+    return model, symbols, lambda x: written.structure(written.naming(_with(observed, symbols, x)))
+
+
+def observe(observed: Observed, data: Any, **options: Any) -> Model:
+    """Add readings to the current PyMC model, with the Gaussian terms integrated out.
+
+    Call it after every variable is defined. ``options`` are those of `Model`. Sample with
+    ``pm.sample(nuts_sampler="numpyro")`` and pass the trace to `to_fit`, or call the returned
+    model's own ``fit``, which is far quicker.
+    """
+    model, symbols, run = _bind(observed, data, options)
+    likelihood = model.design.target
+    pm.Potential(
+        f"{model.response.column}_likelihood",
+        pytensor.wrap_jax(lambda *x: jax.tree.map(jnp.asarray, likelihood)(run(x))[0])(*symbols),
+    )
+    return model
+
+
+def latent(name: str, observed: Observed, data: Any, **options: Any) -> tuple[Any, Model]:
+    """The predictor as an explicit latent variable, for a likelihood of your own.
+
+    Returns it, with a value for each row of the model's ``data``, and the model. ``observed`` adds
+    no likelihood: it gives the terms, and says on which scale to report and how to predict a
+    reading. Each gradient takes a Cholesky factor of all the rows.
+    """
+    model, symbols, run = _bind(observed, data, {"mesh": "exact"} | options)
+    model.latent = name
+    design = model.design
+    count, solver = len(design.rows), Dense.plan(design.layout)
+    if count > _MOST_LATENT:
+        raise InputError(f"An explicit field may have {_MOST_LATENT:,} values, not {count:,}.")
+    width = model.first_run.coefficients.root.shape[1]
+
+    def predictor(white: Array, *numbers: Array) -> Array:
+        gaussian = run(numbers)
+        covariance = jax.tree.map(jnp.asarray, solver).covariance(
+            design.likelihood.system(gaussian)
+        )
+        root = cholesky(covariance + 1e-8 * (covariance.max() + 1e-9) * jnp.eye(count))
+        mean, spread = gaussian.coefficients
+        values = root @ white[:count] + design.rows.fixed @ (mean + spread @ white[count:])
+        return values[design.cells] + model.rows.offset
+
+    white = pm.Normal(f"{name}_white", shape=count + width)
+    return pm.Deterministic(name, pytensor.wrap_jax(predictor)(white, *symbols)), model
+
+
+def to_fit(model: Model, trace: Any, seed: int = 0) -> Fit:
+    """A trace of the PyMC model that `observe` or `latent` made this model for, as a `Fit`."""
+    if not isinstance(model, Model) or not hasattr(trace, "posterior"):
+        raise InputError("to_fit takes the model that observe or latent gave, and PyMC's trace.")
+    names = [*model.program.starts, *filter(None, [model.latent])]
+    if lacking := [name for name in names if name not in trace.posterior]:
+        raise InputError(f"The trace has no {quoted(lacking)}. Is it of another model?")
+    draws = {name: np.asarray(trace.posterior[name]) for name in names}
+    diverging = (
+        np.asarray(trace.sample_stats["diverging"])
+        if "diverging" in getattr(trace, "sample_stats", {})
+        else None
+    )
+    return fit_of_trace(model, draws, diverging, seed)

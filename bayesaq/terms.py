@@ -1,0 +1,209 @@
+"""The parts of a hand-written model, for NumPyro and PyMC alike.
+
+Terms add and multiply. Their parameters are numbers or sampled values, and their columns are names.
+A program returns one of the likelihoods at the end of this module::
+
+    def basin():
+        trend = terms.rw1("year", numpyro.sample("trend_sd", aq.PCSd(0.5)))
+        field = terms.matern(range=30, sd=0.3) * terms.ar1("year", rho=0.9)
+        return terms.normal("log(pm10)", trend + field, sd=0.1)
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from bayesaq.programs.parts import Observed, Piece, Product, Terms, as_terms, quote
+
+__all__ = [
+    "Terms",
+    "ar1",
+    "bernoulli",
+    "covariate",
+    "exponential",
+    "gamma",
+    "iid",
+    "matern",
+    "negative_binomial",
+    "normal",
+    "offset",
+    "poisson",
+    "quantile",
+    "rw1",
+    "rw2",
+    "season",
+    "smooth",
+    "student_t",
+]
+Coefficients = Mapping[str, Any] | None
+
+
+def _term(
+    kind: str, arguments: list[str], sd: Any, values: dict[str, Any], **options: Any
+) -> Terms:
+    name = options.pop("name")
+    given = {key: each for key, each in options.items() if each is not None}
+    piece = Piece(kind, arguments, given, {k: x for k, x in values.items() if x is not None})
+    return Terms((Product((piece,), (), (sd,), name),))
+
+
+def matern(
+    range: Any, sd: Any = 1.0, *, nu: Any = None, anisotropy: Any = None, name: str | None = None
+) -> Terms:
+    """A Matérn field, of smoothness 1 unless ``nu`` is given. ``range`` is in km.
+
+    ``anisotropy`` is the pair (axial, diagonal) of the manual's page on models.
+    """
+    axial, diagonal = (None, None) if anisotropy is None else (anisotropy[0], anisotropy[1])
+    values = {"range": range, "nu": nu, "axial": axial, "diagonal": diagonal}
+    shape = {"nu": None if nu is None else "free", "anisotropic": anisotropy is not None or None}
+    return _term("matern", [], sd, values, name=name, **shape)
+
+
+def exponential(range: Any, sd: Any = 1.0, *, name: str | None = None) -> Terms:
+    """A field with the correlation ``exp(-2 d / range)``."""
+    return _term("exponential", [], sd, {"range": range}, name=name)
+
+
+def iid(column: str | None = None, sd: Any = 1.0, *, name: str | None = None) -> Terms:
+    """An unrelated effect for each label or time. Without a column, for each site."""
+    return _term("iid", [] if column is None else [quote(column)], sd, {}, name=name)
+
+
+def ar1(
+    column: str, rho: Any, sd: Any = 1.0, *, step: Any = None, name: str | None = None
+) -> Terms:
+    """A process in time with the correlation ``rho ** steps``."""
+    return _term("ar1", [quote(column)], sd, {"rho": rho}, step=step, name=name)
+
+
+def rw1(column: str, sd: Any = 1.0, *, step: Any = None, name: str | None = None) -> Terms:
+    """A random walk, centred over the training times."""
+    return _term("rw1", [quote(column)], sd, {}, step=step, name=name)
+
+
+def rw2(
+    column: str, sd: Any = 1.0, *, slope_sd: Any = None, step: Any = None, name: str | None = None
+) -> Terms:
+    """A smooth walk. Times a field or labels, it needs the sd of their slopes."""
+    return _term("rw2", [quote(column)], sd, {"slope_sd": slope_sd}, step=step, name=name)
+
+
+def smooth(*covariates: str, sd: Any = 1.0, k: int | None = None, name: str | None = None) -> Terms:
+    """A line in one or two covariates, plus a curve whose root mean square is about ``sd``."""
+    return _term("smooth", list(covariates), sd, {}, k=k, name=name)
+
+
+def season(
+    column: str, sd: Any = 1.0, *, period: Any = None, k: int | None = None, name: str | None = None
+) -> Terms:
+    """A curve that repeats each year, or each ``period``."""
+    return _term("season", [quote(column)], sd, {}, period=period, k=k, name=name)
+
+
+def covariate(text: str) -> Terms:
+    """A covariate as a formula writes it, such as ``"log(traffic)"`` or ``"C(kind)"``.
+
+    Alone, its coefficients have the vague prior. Times a value, that is its coefficient, or a
+    vector of them. Times a term, it is a coefficient that varies.
+    """
+    return Terms((Product((), (text,), (), None),))
+
+
+def offset(text: str) -> Terms:
+    """A known part of the predictor, such as ``"log(cmaq)"``."""
+    return covariate(f"offset({text})")
+
+
+def _model(name: str, response: str, predictor: Any, rest: Coefficients, **given: Any) -> Observed:
+    values: dict[str, Any] = {key: given.pop(key) for key in ("sd", "df") if key in given}
+    keys = {"known_sd": "sd"}
+    options = ", ".join(f"{keys.get(k, k)}={x!r}" for k, x in given.items() if x is not None)
+    likelihood = f"{name}({options})" if options else name
+    return Observed(response, as_terms(predictor), likelihood, values, dict(rest or {}))
+
+
+def normal(
+    response: str,
+    predictor: Any,
+    sd: Any,
+    *,
+    by: str | None = None,
+    known_sd: str | None = None,
+    limit: str | None = None,
+    coefficients: Coefficients = None,
+) -> Observed:
+    """Readings with normal noise.
+
+    Parameters
+    ----------
+    response
+        As in a formula, such as ``"log(pm10)"``.
+    predictor
+        A sum of terms. A value in the sum is the intercept, which else has the vague prior.
+    sd
+        With ``by``, a column of groups: a mapping from the groups, or a vector in their order.
+    known_sd, limit
+        Columns of sds that add to the noise, and of detection limits.
+    coefficients
+        By name: values, or NumPyro ``Normal`` distributions, which are integrated out.
+    """
+    return _model(
+        "normal", response, predictor, coefficients, sd=sd, by=by, known_sd=known_sd, limit=limit
+    )
+
+
+def student_t(
+    response: str,
+    predictor: Any,
+    sd: Any,
+    df: Any,
+    *,
+    by: str | None = None,
+    known_sd: str | None = None,
+    limit: str | None = None,
+    coefficients: Coefficients = None,
+) -> Observed:
+    """Readings with heavy-tailed noise of scale ``sd``. The rest is as in `normal`."""
+    options = {"by": by, "known_sd": known_sd, "limit": limit}
+    return _model("student_t", response, predictor, coefficients, sd=sd, df=df, **options)
+
+
+def quantile(
+    response: str, predictor: Any, sd: Any, *, level: float, coefficients: Coefficients = None
+) -> Observed:
+    """Readings whose ``level`` quantile is the predictor: asymmetric Laplace, of scale ``sd``."""
+    return _model("quantile", response, predictor, coefficients, sd=sd, level=level)
+
+
+def gamma(
+    response: str,
+    predictor: Any,
+    sd: Any,
+    *,
+    by: str | None = None,
+    coefficients: Coefficients = None,
+) -> Observed:
+    """Positive readings, of mean ``exp(predictor)`` and coefficient of variation ``sd``."""
+    return _model("gamma", response, predictor, coefficients, sd=sd, by=by)
+
+
+def poisson(response: str, predictor: Any, *, coefficients: Coefficients = None) -> Observed:
+    """Counts with the mean ``exp(predictor)``."""
+    return _model("poisson", response, predictor, coefficients)
+
+
+def negative_binomial(
+    response: str,
+    predictor: Any,
+    sd: Any,
+    *,
+    by: str | None = None,
+    coefficients: Coefficients = None,
+) -> Observed:
+    """Counts with the mean ``m = exp(predictor)`` and the variance ``m + (sd * m) ** 2``."""
+    return _model("negative_binomial", response, predictor, coefficients, sd=sd, by=by)
+
+
+def bernoulli(response: str, predictor: Any, *, coefficients: Coefficients = None) -> Observed:
+    """Zeros and ones, whose log odds are the predictor."""
+    return _model("bernoulli", response, predictor, coefficients)

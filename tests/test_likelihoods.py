@@ -1,0 +1,156 @@
+"""Readings that are not plainly normal."""
+
+import jax
+import numpy as np
+import oracle
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import special, stats
+
+import bayesaq as aq
+from bayesaq.algebra import families
+from bayesaq.algebra.families import Noise, Readings
+from bayesaq.posterior.density import replay
+
+SD, DF = 0.4, 3.0
+
+
+def laplace(f, level=0.8):
+    kappa = np.sqrt(level / (1 - level))
+    return stats.laplace_asymmetric(kappa, f, SD / np.sqrt(level * (1 - level)))
+
+
+#: Each likelihood, with SciPy's distribution of a reading given the predictor.
+CASES = {
+    "student_t": lambda f: stats.t(DF, f, SD),
+    "censored(limit)": lambda f: stats.norm(f, SD),
+    "quantile(0.8)": laplace,
+    "gamma": lambda f: stats.gamma(SD**-2, scale=np.exp(f) * SD**2),
+    "poisson": lambda f: stats.poisson(np.exp(f)),
+    "negative_binomial": lambda f: stats.nbinom(SD**-2, 1 / (1 + np.exp(f) * SD**2)),
+    "bernoulli": lambda f: stats.bernoulli(special.expit(f)),
+}
+
+
+def log_likelihood(case, f, data):
+    given, y = CASES[case](f), data["z"].to_numpy()
+    if case.startswith("censored"):
+        return np.where(y <= data["limit"], given.logcdf(data["limit"]), given.logpdf(y))
+    return given.logpmf(y) if hasattr(given.dist, "pmf") else given.logpdf(y)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_propagation_equals_importance_sampling_on_the_explicit_predictor(case):
+    rng, data = np.random.default_rng(1), oracle.network(sites=4, times=(0, 1, 2))[:12]
+    data = data.assign(
+        z=CASES[case](0.8 + 0.3 * rng.normal(size=12)).rvs(random_state=rng), limit=0.6
+    )
+    priors = {"exponential_range": 60, "exponential_sd": 0.5, "Intercept": 0.2}
+    if case not in ("poisson", "bernoulli"):
+        priors |= {"noise_sd": SD} | ({"noise_df": DF} if case == "student_t" else {})
+    formula = "z ~ offset(base / 2) + exponential()"
+    fit = aq.Model(formula, data, likelihood=case, priors=priors).fit()
+
+    new = oracle.new_rows(oracle.network())[:1]
+    both = pd.concat([data, new])
+    xy = both.to_crs(fit.model.plane.crs).get_coordinates().to_numpy() / 1000
+    covariance = 0.25 * oracle.exponential(xy, 60)
+    f = rng.multivariate_normal(0.2 + both["base"] / 2, covariance, 150_000, method="eigh")
+    logs = log_likelihood(case, f[:, :-1], data).sum(axis=1)
+    weights = special.softmax(logs)
+    mean = weights @ f
+    sd = np.sqrt(weights @ (f - mean) ** 2)
+
+    found = fit.predictive.mixture(fit.model.encode(both), None, lambda _: None)
+    assert np.abs((found.means[0] - mean) / sd).max() < 0.08
+    assert_allclose(found.sds[0], sd, rtol=0.08)
+    evidence = special.logsumexp(logs) - np.log(len(logs))
+    jacobian = np.log(data["z"]).sum() if case == "gamma" else 0
+    assert abs(fit.sample_stats["lp"][0, 0] - jacobian - evidence) < 0.06
+
+    readings = CASES[case](rng.choice(f[:, -1], 100_000, p=weights)).rvs(random_state=rng)
+    predicted = fit.predict(new, target="measurement", level=0.8, thresholds=0.5).iloc[0]
+    assert abs(predicted["mean"] - readings.mean()) < 0.04 * readings.std()
+    assert abs(predicted["above_0.5"] - (readings > 0.5).mean()) < 0.015
+    limits = np.quantile(readings, [0.1, 0.9], method="inverted_cdf")
+    assert_allclose(predicted[["lower", "upper"]], limits, atol=0.06 * readings.std())
+    drawn = fit.draws(new, 640, target="measurement")
+    assert abs((drawn > 0.5).mean() - predicted["above_0.5"]) < 0.06
+
+
+@pytest.mark.parametrize("df", [1.5, 4, 60])
+def test_students_average_holds_far_out_in_the_tails(df):
+    gaps = np.array([0, 1, 4, 12, 40.0])[: 3 if df > 10 else None]
+    found = jax.jit(families.StudentT().log_average)(
+        Readings(gaps), 0 * gaps, 1e-12, Noise(1.0, df)
+    )
+    assert_allclose(found, stats.t(df).logpdf(gaps), atol=0.05)
+
+
+@pytest.mark.parametrize("likelihood", ["normal(by=kind)", "normal(by=kind, sd=base)"])
+def test_noise_by_group_and_by_row_is_exact(likelihood):
+    data, sds = oracle.network(), {"park": 0.3, "road": 0.9, "yard": 0.5}
+    priors = {f"noise_sd[{name}]": sd for name, sd in sds.items()} | {"iid_sd": 0.7, "Intercept": 3}
+    model = aq.Model("z ~ iid(site)", data, likelihood=likelihood, priors=priors, weights="w")
+    noise = data["kind"].map(sds) ** 2 / data["w"] + ("base" in likelihood) * data["base"] ** 2
+    covariance = 0.49 * oracle.same(data["site"]) + np.diag(noise)
+    expected = stats.multivariate_normal(np.full(len(data), 3), covariance).logpdf(data["z"])
+    assert_allclose(model.design.likelihood(replay(model.program, {}))[0], expected)
+    fit = model.fit()
+    air, reading = (fit.predict(target=x)["sd"] ** 2 for x in ("concentration", "measurement"))
+    assert_allclose(reading - air, noise)
+    with pytest.raises(aq.InputError, match="depends on its group"):
+        fit.predict(data.drop(columns="kind"), target="measurement")
+
+
+def test_a_planted_sensor_bias_and_its_noise_are_recovered():
+    region, rng = aq.simulate.region(60), np.random.default_rng(0)
+    data = aq.simulate.network(region, 70).assign(kind=["reference"] * 15 + ["sensor"] * 55)
+    cheap = data["kind"] == "sensor"
+    data["z"] = aq.simulate.Field(region, 40, 0.5)(data) + rng.normal(
+        0.4 * cheap, 0.05 + 0.25 * cheap
+    )
+    model = aq.Model("z ~ kind + matern()", data, likelihood="normal(by=kind)", mesh="exact")
+    summary = model.fit(seed=1).summary()
+    for name, truth in {"kind[T.sensor]": 0.4, "noise_sd[sensor]": 0.3}.items():
+        assert 0.15 < summary["lower"][name] < truth < summary["upper"][name]
+
+
+def test_censoring_leaves_the_mean_unbiased_where_half_the_limit_does_not(tmp_path):
+    rng, data = np.random.default_rng(0), oracle.network(sites=5)
+    data = pd.concat([data] * 15, ignore_index=True)
+    data["pm"] = np.exp(2 + 0.3 * data["u"] + rng.normal(0, 0.25, len(data)))
+    full = np.log(data["pm"]).mean()
+    data["mdl"] = data["pm"].quantile(0.3)
+    data["pm"] = data["pm"].mask(data["pm"] <= data["mdl"], 0)
+    fit = aq.Model("log(pm) ~ u", data, likelihood="censored(mdl)").fit(seed=1)
+    halves = np.log(data["pm"].mask(data["pm"] == 0, data["mdl"] / 2)).mean()
+    assert abs(fit.predict(scale="model")["mean"].mean() - full) < 0.015 < 0.1 < full - halves
+
+    assert 0.92 < aq.cross_validate(fit, n_folds=2).scores["coverage"] < 0.99
+    table = aq.compare(fit, folds=None).iloc[0]
+    assert table["waic"] == pytest.approx(-2 * table["elpd_loo"], abs=1)
+    fit.save(tmp_path / "fit.nc")
+    assert_allclose(aq.load(tmp_path / "fit.nc").predict(data[:3]), fit.predict(data[:3]))
+
+
+@pytest.mark.parametrize(
+    ("formula", "likelihood", "message"),
+    [
+        ("z ~ 1", "cauchy", "must be one of 'normal'"),
+        ("z ~ 1", "normal(level=1)", "takes by=, sd=, limit="),
+        ("z ~ 1", "censored", "censored.. takes"),
+        ("z ~ 1", "quantile(1.2)", "level is 1.2"),
+        ("z ~ 1", "normal(by=__import__('os'))", "name of a column"),
+        ("z ~ 1", "normal(sd=u)", "'u' is negative"),
+        ("z ~ 1", "poisson", "'z' is not a count"),
+        ("season ~ 1", "bernoulli", "is not 0 or 1"),
+        ("sqrt(w) ~ 1", "gamma", "link of its own"),
+        ("u ~ 1", "gamma", "0 or less"),
+        ("u ~ 1", "censored(x)", "3 readings above the limit"),
+    ],
+)
+def test_faulty_likelihoods_are_named(formula, likelihood, message):
+    with pytest.raises(aq.InputError, match=message):
+        aq.Model(formula, oracle.network(), likelihood=likelihood)

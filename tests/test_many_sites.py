@@ -1,0 +1,94 @@
+"""A field that is held on the mesh, against the same model in site space."""
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+import bayesaq as aq
+from bayesaq.algebra.vertices import interpolated
+from bayesaq.posterior import mesh_design
+from bayesaq.posterior.density import Density, evaluate
+from bayesaq.posterior.field import field_of
+
+REGION = aq.simulate.region(60)
+KNOWN = {"matern_range": 25, "matern_sd": 0.8, "noise_sd": 0.3}
+
+
+def sensors(count, seed=0):
+    rng, data = np.random.default_rng(seed), aq.simulate.network(REGION, count, 0, seed)
+    data = data.assign(u=rng.normal(size=count), w=rng.uniform(0.5, 2, count))
+    data["air"] = 2 + 0.5 * data["u"] + aq.simulate.Field(REGION, 25, 0.8)(data)
+    return data.assign(
+        z=data["air"] + rng.normal(0, 0.3, count), kind=rng.choice(["a", "b"], count)
+    )
+
+
+@pytest.fixture
+def both(monkeypatch):
+    data = sensors(60).iloc[[*range(60), 0, 1]]
+    mesh = aq.Mesh.build(data, REGION, max_edge=5, offset=(3, 60))
+
+    def build(**options):
+        models = []
+        for least in (1000, 10):
+            monkeypatch.setattr(mesh_design, "LEAST_SITES", least)
+            models.append(aq.Model("z ~ u + matern()", data, mesh=mesh, weights="w", **options))
+            assert models[-1].design.in_site_space == (least == 1000)
+        return models
+
+    return build
+
+
+@given(st.floats(-3, 3), st.floats(-3, 3))
+def test_the_lattice_is_exact_for_its_basis(x, y):
+    def function(x, y):
+        return np.array([np.exp(-2 * x) * y**3 + x * y, 1.0])
+
+    assert_allclose(interpolated(function)(x, y), function(x, y), atol=1e-7)
+
+
+@pytest.mark.parametrize(("likelihood", "error"), [("normal", 0.05), ("normal(by=kind)", 1e-6)])
+def test_the_density_equals_that_of_site_space(both, likelihood, error):
+    dense, sparse = (Density(x.program, x.design) for x in both(likelihood=likelihood))
+    positions = np.random.default_rng(0).normal(0, 0.4, (4, dense.dimension))
+    assert_allclose(sparse(positions), dense(positions), atol=error)
+    slope = jax.grad(lambda x: evaluate(*sparse.arguments, x, np.zeros(2)).log_density)
+    steps = 1e-4 * np.eye(dense.dimension)
+    expected = (sparse(positions[0] + steps) - sparse(positions[0] - steps)) / 2e-4
+    assert_allclose(jax.jit(slope)(positions[0]), expected, atol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::bayesaq.MeshWarning")
+def test_predictions_equal_those_of_site_space(both):
+    dense, sparse = (model.fit() for model in both(priors=KNOWN))
+    places = sensors(8, 1)
+    for options in ({}, {"term": "matern"}, {"target": "measurement"}):
+        assert_allclose(*(fit.predict(places, **options) for fit in (dense, sparse)), rtol=1e-5)
+    moments, draws = sparse.predict(places), sparse.draws(places, 1000)
+    assert (abs(draws.mean("draw") - moments["mean"].to_numpy()) < 0.05).all()
+    assert_allclose(draws.std("draw"), moments["sd"], rtol=0.1)
+    assert_allclose(*(aq.cross_validate(x, n_folds=3).predictions for x in (dense, sparse)), 1e-4)
+
+    rows = dense.model.rows.take(np.arange(5))
+    field = field_of(dense.predictive.terms, rows)
+    refits = [x.predictive.refits(rows, field, 1500, 1, lambda _: None) for x in (dense, sparse)]
+    assert_allclose(*(each.std(axis=0) for each in refits), rtol=0.08)
+    assert_allclose(*(x.predictive.means(rows, field) for x in (dense, sparse)), rtol=1e-5)
+    contrasts = sparse.model.prior_draws(60).diff("row")[:, -1]
+    assert contrasts.std() > 0.3
+
+
+def test_many_sites_are_fitted_on_the_mesh_by_default(tmp_path):
+    data = sensors(2400)
+    fit = aq.Model("z ~ u + matern()", data[400:], region=REGION).fit(seed=1)
+    assert not fit.model.design.in_site_space
+    summary = fit.summary(0.99)
+    for name, truth in (KNOWN | {"u": 0.5}).items():
+        assert summary["lower"][name] < truth < summary["upper"][name]
+    held = fit.predict(data[:400], target="measurement")
+    assert 0.92 < data["z"][:400].between(held["lower"], held["upper"]).mean() < 0.98
+    fit.save(tmp_path / "fit.nc")
+    assert_allclose(aq.load(tmp_path / "fit.nc").predict(data[:9]), fit.predict(data[:9]))

@@ -1,0 +1,142 @@
+"""Hand-written NumPyro programs."""
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import oracle
+import pytest
+from numpy.testing import assert_allclose
+from numpyro import distributions as dist
+from scipy import stats
+
+import bayesaq as aq
+from bayesaq import terms
+from bayesaq.posterior.density import Density, replay, starts
+
+DATA = oracle.network()
+
+
+def annual():
+    trend = terms.rw1("year", numpyro.sample("rw1_sd", aq.PCSd(1)))
+    field = terms.matern(
+        numpyro.sample("matern_range", aq.PCRange(4, longest=1000)),
+        numpyro.sample("matern_sd", aq.PCSd(1)),
+    )
+    memory = terms.ar1("year", rho := numpyro.sample("matern_rho", aq.PCRho(0.5, 0.8)))
+    numpyro.deterministic("half_life", -jnp.log(2) / jnp.log(rho))
+    return terms.normal("log(pm10)", trend + field * memory, numpyro.sample("noise_sd", aq.PCSd(1)))
+
+
+def log_joint(model, values):
+    """Of the hyperparameters and the data, by NumPyro's own trace."""
+    prior = numpyro.infer.util.log_density(model.program, (), {}, values)[0]
+    return prior + model.design.likelihood(replay(model.program, values))[0]
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("z ~ u + C(kind) + spacetime(t, step=1)", {"priors": {"u": dist.Normal(1, 2)}}),
+        ("sqrt(w) ~ 0 + offset(log(base)) + u:exponential() + matern(name='m'):rw2(t)", {}),
+        ("z ~ smooth(u) + season(t, period=4) + matern(nu='free', anisotropic=True)", {}),
+        ("z ~ u + iid(site):ar1(t)", {"likelihood": "normal(by=kind)", "priors": {"iid_sd": 0.5}}),
+    ],
+)
+def test_a_formula_shows_a_program_that_has_its_density(formula, options):
+    model, names = aq.Model(formula, DATA, mesh="exact", **options), {}
+    exec(model.program_text(), names)
+    written = aq.Model(names["program"], DATA, mesh="exact")
+    values = {name: 0.9 * value + 0.05 for name, value in starts(model.program).items()}
+    assert_allclose(log_joint(written, values), log_joint(model, values), atol=1e-6)
+    assert written.design.layout.size == model.design.layout.size
+
+
+def test_a_program_goes_through_everything(study, places, tmp_path):
+    fit = aq.Model(annual, study.monitors, region=study.region, mesh="exact").fit(seed=1)
+    assert fit.model.formula == "log(pm10) ~ rw1(year) + matern():ar1(year)"
+    formula = aq.Model(fit.model.formula, study.monitors, mesh="exact", priors=fit.model.priors)
+    other = formula.fit(seed=2)
+    ours, theirs = fit.summary(), other.summary()
+    assert ((ours["mean"] - theirs["mean"]).abs() / theirs["sd"]).max() < 0.1
+    assert_allclose(fit.posterior["half_life"], -np.log(2) / np.log(fit.posterior["matern_rho"]))
+    assert_allclose(fit.predict(places), other.predict(places), rtol=0.05)
+
+    assert fit.map(resolution=10, time=2024)["mean"].count() > 30
+    assert 0.85 < aq.cross_validate(fit, n_folds=4).scores["coverage"] <= 1
+    assert aq.preferential_test(fit, simulations=39).rho == pytest.approx(
+        aq.preferential_test(other, simulations=39).rho, abs=0.05
+    )
+    assert fit.model.prior_draws(3).shape == (3, len(study.monitors))
+    fit.save(tmp_path / "fit.nc")
+    assert_allclose(aq.load(tmp_path / "fit.nc", annual).predict(places), fit.predict(places))
+    with pytest.raises(aq.InputError, match="pass that again as program="):
+        aq.load(tmp_path / "fit.nc")
+    with pytest.raises(aq.InputError, match="not the one that was fitted"):
+        aq.load(tmp_path / "fit.nc", lambda: terms.normal("log(pm10)", terms.rw1("year"), 1.0))
+
+
+def test_hierarchies_vectors_and_factors():
+    def program():
+        scale = numpyro.sample("scale", dist.HalfNormal(1.0))
+        slopes = numpyro.sample("slopes", dist.Normal(0.5, scale).expand([3]))
+        numpyro.sample("earlier", dist.Normal(scale, 0.3), obs=0.8)
+        level = numpyro.sample("level", dist.Uniform(0, 4 + scale))
+        predictor = level + slopes * terms.covariate("kind:u") + 2 * scale * terms.iid("site")
+        return terms.normal("z", predictor, numpyro.sample("noise", aq.PCSd(scale)))
+
+    model = aq.Model(program, DATA)
+    density = Density(model.program, model.design)
+    assert density.names == ["scale", "slopes[0]", "slopes[1]", "slopes[2]", "level", "noise"]
+    position = np.array([[0.2, -0.3, 0.1, 0.4, 0.2, -0.1]])
+    found = density.points(position)
+    scale, *slopes, level, noise = found.values[0]
+    mean = level + DATA["u"] * DATA["kind"].map(
+        dict(zip(["park", "road", "yard"], slopes, strict=True))
+    )
+    covariance = 4 * scale**2 * oracle.same(DATA["site"]) + noise**2 * np.eye(len(DATA))
+    expected = (
+        stats.multivariate_normal(mean, covariance).logpdf(DATA["z"])
+        + stats.halfnorm.logpdf(scale)
+        + stats.norm(0.5, scale).logpdf(slopes).sum()
+        + stats.norm(scale, 0.3).logpdf(0.8)
+        + stats.uniform(0, 4 + scale).logpdf(level)
+        + stats.expon(scale=scale / np.log(100)).logpdf(noise)
+        + np.log(scale * noise * level * (1 - level / (4 + scale)))
+    )
+    assert_allclose(found.log_density[0], expected)
+    fit = model.fit(method="mode")
+    assert_allclose(density.points(fit.positions[:1]).values, fit.hyperparameters[:1])
+
+
+def normal(predictor, sd=1.0, **options):
+    return lambda: terms.normal("z", predictor(), sd, **options)
+
+
+@pytest.mark.parametrize(
+    ("program", "message"),
+    [
+        (lambda: None, "returned NoneType. It must return its likelihood"),
+        (lambda: terms.matern(10), "returned Terms"),
+        (lambda data: None, "takes no arguments"),
+        (normal(lambda: terms.matern(aq.PCRange(3))), "through numpyro.sample first"),
+        (normal(lambda: terms.matern(10), aq.PCSd(1)), "through numpyro.sample first"),
+        (normal(lambda: terms.ar1("t", 1.5)), "'ar1_rho' the value 1.5"),
+        (normal(lambda: terms.matern(10) * terms.matern(20)), "multiplies two fields"),
+        (normal(lambda: terms.rw1("t") + terms.rw1("t")), "cannot be told apart"),
+        (normal(lambda: terms.matern(10) * terms.rw2("t")), "slope_sd"),
+        (normal(lambda: terms.rw1("day")), "no column 'day'"),
+        (normal(lambda: terms.rw1("t") + "u"), "terms.covariate"),
+        (normal(lambda: np.ones(5) * terms.covariate("kind")), r"has shape \(5,\)"),
+        (normal(lambda: terms.rw1("t"), coefficients={"v": 1}), "no coefficient 'v'"),
+        (normal(lambda: numpyro.sample("k", dist.Poisson(3.0))), "must be continuous"),
+        (normal(lambda: numpyro.sample("k", dist.Normal().expand([99]))[0]), "limit is 60"),
+    ],
+)
+def test_a_faulty_program_is_told_what_is_wrong(program, message):
+    with pytest.raises(aq.InputError, match=message):
+        aq.Model(program, DATA)
+
+
+def test_a_term_that_is_the_noise_is_refused():
+    with pytest.raises(aq.InputError, match="cannot be told from the noise"):
+        aq.Model("z ~ iid(site)", DATA.drop_duplicates("site"))
