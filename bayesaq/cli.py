@@ -53,6 +53,9 @@ def read(
     average: Annotated[
         str | None, Option(help="By hour, day, month, season, ozone_season or year.")
     ] = None,
+    value: Annotated[str | None, Option(help="To average: the column of values.")] = None,
+    time: Annotated[str | None, Option(help="To average: the column of dates.")] = None,
+    stamps: Annotated[str | None, Option(help="To average: times start or end hours.")] = None,
     metric: Annotated[str | None, Option(help="mean, max8 or max1.")] = None,
     to_unit: Annotated[str | None, Option(help="Convert to ug/m3, ppb or ppm.")] = None,
     events: Annotated[str | None, Option(help="AQS: included, excluded or concurred.")] = None,
@@ -72,12 +75,15 @@ def read(
     sheet: Annotated[str | None, Option(help="The sheet of a workbook.")] = None,
 ) -> None:
     """Print monitor files as clean CSV, and say which rows were left out."""
-    options = {name: value for name, value in locals().items() if value is not None}
+    options = {name: given for name, given in locals().items() if given is not None}
     from bayesaq.averaging.tables import read_and_average
     from bayesaq.data.export import csv_pieces
 
     period = options.pop("average", None)
-    table = read_and_average(options.pop("files"), options, period and {"period": period})
+    how = {name: options.pop(name) for name in ("value", "time", "stamps") if name in options}
+    if how and not period:
+        raise aq.InputError(f"--{next(iter(how))} needs --average.")
+    table = read_and_average(options.pop("files"), options, period and {"period": period, **how})
     sys.stdout.buffer.writelines(piece.encode() for piece in csv_pieces(table))
     if len(set(counts := aq.audit(table))) > 1:
         print(

@@ -77,7 +77,7 @@ def test_a_year_needs_the_days_of_its_schedule_and_no_long_gap(days, complete):
 
 def test_a_sparse_hourly_monitor_is_not_taken_for_a_sampler():
     times = YEAR[::3].repeat(24) + pd.to_timedelta(np.tile(range(24), 122), "h")
-    with pytest.raises(aq.InputError, match="1 periods with too few days"):
+    with pytest.raises(aq.InputError, match="1 period with too few days"):
         aq.average(readings(times))
 
 
@@ -128,6 +128,16 @@ def test_quarter_hours_and_hours():
         (readings(YEAR), {"zone": "Asia/Tokyo"}, "what clock"),
         (readings(YEAR, unit=["ppb", "ppm"] * 182 + ["ppb"]), {}, "mix the units"),
         (readings([2019, 2020]), {}, "column of dates"),
+        (readings([2019, 2020]), {"instruments": "average"}, "'time' holds years"),
+        (readings(pd.to_datetime(["2019-01-01", None])), {}, "'time' is missing in row 1"),
+        (readings(["2019-01-01", "2019-02-30"]), {}, "not a date .'2019-02-30'"),
+        (readings(YEAR.repeat(2), inlet=["low", "high"] * 365), {}, "differ in 'inlet'"),
+        (readings(YEAR.repeat(2), height=[2.5, 10] * 365), {}, "differ in 'height'"),
+        (
+            readings(YEAR, poc=1, pollutant="o3", duration="hour", metric="mean"),
+            {"stamps": "end"},
+            "Leave out stamps",
+        ),
         (readings(YEAR), {"value": "pm10"}, "no column 'pm10'"),
         (readings(YEAR, np.nan), {}, "365 readings without a value"),
     ],
@@ -135,3 +145,47 @@ def test_quarter_hours_and_hours():
 def test_impossible_averages_are_named(table, options, message):
     with pytest.raises(aq.InputError, match=message):
         aq.average(table, **options)
+
+
+@pytest.mark.parametrize(
+    "clock",
+    [
+        lambda times: {"time": times.dt.strftime("%H:%M")},
+        lambda times: {"time": times.dt.time},
+        lambda times: {"Hour": times.dt.hour},
+    ],
+)
+def test_a_date_and_a_time_of_day_are_joined(clock):
+    table = hours(1, 0.25)
+    times = table["time"]
+    split = table.drop(columns="time").assign(date=times.dt.normalize(), **clock(times))
+    found = aq.average(split, "day", metric="max8").rename(columns={"date": "time"})
+    pd.testing.assert_frame_equal(found, aq.average(table, "day", metric="max8"), check_like=True)
+
+
+def test_hours_up_to_24_end_their_periods():
+    table = readings(YEAR[:1].repeat(24), hour=range(1, 25))
+    with pytest.raises(aq.InputError, match='stamps="end"'):
+        aq.average(table, "day")
+    assert aq.average(table, "day", stamps="end")["count"].item() == 24
+
+
+@pytest.mark.parametrize("name", ["pollutant", "parameter", "Species"])
+def test_pollutants_stay_apart(name):
+    table = readings(YEAR.repeat(2), [1.0, 5.0] * 365, **{name: ["no2", "o3"] * 365})
+    found = aq.average(table, instruments="average")
+    assert found[[name, "value"]].to_numpy().tolist() == [["no2", 1], ["o3", 5]]
+
+
+def test_replicates_are_averaged():
+    table = readings(YEAR.repeat(2), [1.0, 5.0] * 365, wind=np.arange(730) / 7)
+    assert aq.average(table)["value"].item() == 3
+
+
+def test_the_command_averages_any_column(command, tmp_path):
+    table = pd.DataFrame({"lon": 9, "lat": 45, "date": YEAR[0], "taken": YEAR, "pm10": 4})
+    table.to_csv(tmp_path / "a.csv", index=False)
+    options = "--value", "pm10", "--time", "taken"
+    status, printed, _ = command("read", "a.csv", "--average", "month", *options)
+    assert (status, len(printed.splitlines())) == (0, 13)
+    assert "needs --average" in command("read", "a.csv", *options)[2]

@@ -62,6 +62,7 @@ SPELLINGS = {
     "trailing separators": CLEAN.replace("\n", ",,\n"),
     "two files joined": CLEAN.replace("0014", CLEAN.splitlines()[0] + "\n0014"),
     "other names": CLEAN.replace("longitude,latitude,pm10", "SITE_LON,Lat (deg),PM10"),
+    "units": CLEAN.replace("pm10\n", "pm10\n,,,deg,deg,ug/m3\n"),
     "thousands": CLEAN.replace("1234.5", '"1,234.5"'),
     "missing codes": CLEAN.replace("34.01,", "34.01,N/A"),
     "true minus": CLEAN.replace("-0.25", "\N{MINUS SIGN}0.25"),
@@ -135,6 +136,8 @@ def test_projected_coordinates_and_their_units(read):
         (CLEAN.replace("name", "pm10"), {}, "Several columns are named 'pm10'"),
         (dated("02/01/2019", "03/01/2019", "01/02/2019"), {}, "ambiguous.*dayfirst"),
         (dated("13/01/2019", "01/13/2019", "01/02/2019"), {}, "one way"),
+        (dated("2019-02-01", "13/01/2019", "2019-01-02"), {}, "swapped their day and month"),
+        (CLEAN + "Total,,,-353.47,102.05,1234.25\n", {}, "line 5: 'Total' sums up"),
         ("lon;lat;v\n9;45;1,234\n10;46;2,500\n", {}, "ambiguous.*decimal"),
     ],
 )
@@ -181,3 +184,26 @@ def test_any_damage_gives_points_or_an_input_error(tmp_path_factory, start, cut,
         monitors = aq.read_monitors(path)
         assert isinstance(monitors, gpd.GeoDataFrame)
         assert np.isfinite(monitors.get_coordinates()).all(axis=None)
+
+
+@pytest.mark.parametrize(
+    "dates",
+    [
+        ("1/12/65", "1/1/19", "13/2/19"),
+        ("1-Dec-65", "Jan 1 19 00:00", "13 Feb 2019"),
+        ("Dec-65", "Jan-19", "Feb-19"),
+    ],
+)
+def test_years_of_two_digits(read, dates):
+    months = read(dated(*dates), dayfirst=True)["date"].dt.strftime("%Y-%m")
+    assert list(months) == ["1965-12", "2019-01", "2019-02"]
+
+
+def test_what_may_be_days_are_not_taken_for_months(read):
+    assert read(dated("Jan-19", "Jan-20", "Jan-21"))["date"][0] == "Jan-19"
+
+
+def test_a_site_has_one_name_in_all_files(tmp_path):
+    (tmp_path / "a.csv").write_text("site,lon,lat\n001,9,45\nA,9.1,45\na,9.2,45\n")
+    (tmp_path / "b.csv").write_text("site,lon,lat\n1,9,45\n2,9.3,45\n")
+    assert list(aq.read_monitors(tmp_path / "*.csv")["site"]) == ["001", "A", "a", "001", "2"]

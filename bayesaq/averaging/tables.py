@@ -7,18 +7,29 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 
+from bayesaq.agencies.cells import clock, hours_as_span
 from bayesaq.agencies.reading import read_monitors
 from bayesaq.averaging.spans import CALENDAR, DAY, HOUR, Spans, merge, to_days, to_periods
 from bayesaq.data import audit, durations
-from bayesaq.data.columns import column, combinations, match_column, numbers, refuse_codes
-from bayesaq.data.network import SITE_NAMES
-from bayesaq.data.times import time_column
-from bayesaq.data.units import mixed_up
+from bayesaq.data.columns import (
+    column,
+    combinations,
+    complete,
+    match_column,
+    numbers,
+    refuse,
+    refuse_codes,
+)
+from bayesaq.data.network import site_column
+from bayesaq.data.times import TIME_NAMES, as_times, time_column
+from bayesaq.data.units import POLLUTANT_NAMES, mixed_up
 from bayesaq.errors import InputError, check_choice, check_count
-from bayesaq.wording import listing, quoted
+from bayesaq.wording import listing, name_rows, quoted
 
 _INSTRUMENT = ("poc", "instrument", "parameter")
 _REPLACED = ("count", "complete", "duration")
+#: A table with all these columns is from an agency's file.
+_AGENCY = {"site", "poc", "time", "pollutant", "duration", "metric"}
 
 
 def _codes(values: pd.Series) -> np.ndarray:
@@ -28,17 +39,82 @@ def _codes(values: pd.Series) -> np.ndarray:
 
 def _owners(table: pd.DataFrame) -> tuple[list[np.ndarray], list[str]]:
     """The codes that tell sites and pollutants apart, and the columns that tell instruments."""
-    site = next(filter(None, (match_column(table, name) for name in SITE_NAMES)), None)
+    site = site_column(table)
     if site is not None:
         codes = [_codes(table[site])]
     elif isinstance(table, gpd.GeoDataFrame):
         codes = [pd.factorize(table.geometry.x + 1j * table.geometry.y)[0]]
     else:
         raise InputError("The table has neither points nor a column 'site'.")
-    found = {x: name for x in ("pollutant", *_INSTRUMENT) if (name := match_column(table, x))}
-    long = "pollutant" if "pollutant" in found else "parameter"
-    codes += [_codes(table[found.pop(long)])] if long in found else []
+    found = {x: name for x in (*POLLUTANT_NAMES, *_INSTRUMENT) if (name := match_column(table, x))}
+    # Beside a pollutant, a parameter is AQS's code, which tells instruments apart.
+    long = [x for x in POLLUTANT_NAMES if x != "parameter" or "pollutant" not in found]
+    codes += [_codes(table[found.pop(x)]) for x in long if x in found]
     return codes, list(found.values())
+
+
+def _dates(table: pd.DataFrame, name: str | None) -> pd.Series:
+    times = time_column(table, name)
+    if times is not None and times.dtype.kind == "M":
+        return times
+    if name is None and (usual := [x for each in TIME_NAMES if (x := match_column(table, each))]):
+        times = as_times(table[usual[0]])  # This names a blank or impossible date.
+    remedy = "Name it with time=."
+    if times is not None and times.between(1800, 2200).all():
+        remedy = f"{times.name!r} holds years, and annual values cannot be averaged further."
+    raise InputError(f"Averaging needs a column of dates or times. {remedy}")
+
+
+def _repeated(owners: np.ndarray, times: pd.Series) -> np.ndarray:
+    """The positions of the rows that share their owner and time with another."""
+    moments = times.array.asi8
+    later = (owners[1:] == owners[:-1]) & (moments[1:] > moments[:-1])
+    if (later | (owners[1:] > owners[:-1])).all():
+        return np.empty(0, int)
+    return np.flatnonzero(pd.DataFrame({0: owners, 1: moments}).duplicated(keep=False))
+
+
+def _with_clock(table: pd.DataFrame, dates: pd.Series, stamps: str) -> pd.Series:
+    """Dates with their times of day, if those have a column of their own."""
+    names = [x for each in ("time", "hour") if (x := match_column(table, each)) and x != dates.name]
+    if not names or (dates != dates.dt.normalize()).any():
+        return dates
+    cells = complete(table[names[0]])
+    if cells.dtype.kind == "M":
+        return cells
+    if cells.dtype.kind in "iuf":
+        refuse(cells, ~cells.between(0, 24), "is not an hour of the day", "Write times as 13:00.")
+        spans = hours_as_span(cells.to_numpy(float))
+    else:
+        spans = cells.to_numpy() if cells.dtype.kind == "m" else clock(cells.astype("category"))
+    if stamps == "start" and spans.max() == np.timedelta64(1, "D"):
+        raise InputError(
+            f'Column {cells.name!r} runs to 24:00, so its times end their hours. Pass stamps="end".'
+        )
+    return dates + spans
+
+
+def _refuse_mixtures(rows: pd.DataFrame, slots: list[np.ndarray], value: str) -> None:
+    """Refuse differing values in one slot, if a column says that they are of different things."""
+
+    def varies(values: pd.Series) -> np.ndarray:
+        groups = pd.Series(_codes(values)).groupby(slots)
+        return (groups.transform("min") != groups.transform("max")).to_numpy()
+
+    differ = varies(rows[value])
+    labels = [
+        name
+        for name, x in rows.items()
+        if name not in (value, getattr(rows, "active_geometry_name", None))
+        and (x.dtype.kind != "f" or 2 * x.nunique() <= len(x))  # It is no other measurement.
+        and (varies(x) & differ).any()
+    ]
+    if labels:
+        raise InputError(
+            f"{name_rows(rows.index[differ])}: one site has several values at one time, which "
+            f"differ in {quoted(labels)}. Keep one kind, rename that column to 'pollutant' or "
+            "'instrument', or, if it holds the times, name it with time=."
+        )
 
 
 def _clock_times(table: pd.DataFrame, times: pd.Series, zone: str | None) -> np.ndarray:
@@ -209,19 +285,25 @@ def average(
         raise InputError(f"first_hour is {first_hour!r}; it must be a whole number from 0 to 23.")
     if not isinstance(readings, pd.DataFrame):
         raise InputError("average takes a table, such as read_monitors returns.")
-    values, times = numbers(column(readings, value)), time_column(readings, time)
-    if times is None or times.dtype.kind != "M":
-        raise InputError("Averaging needs a column of dates or times. Name it with time=.")
+    if stamps == "end" and set(readings) >= _AGENCY:
+        raise InputError("The times of an agency's table start their periods. Leave out stamps=.")
+    values, times = numbers(column(readings, value)), _dates(readings, time)
     refuse_codes(values)
 
     keys, marks = _owners(readings)
     owners, firsts = combinations([*keys, *(_codes(readings[name]) for name in marks)])
     sites, site_firsts = combinations(each[firsts] for each in keys)
     _check_units(readings, sites[owners])
+    if len(twice := _repeated(owners, times)):
+        times = _with_clock(readings, times, stamps)
+        twice = _repeated(owners, times)
     starts, lengths = _spans(readings, times, owners, zone, stamps)
     maximum = _maximum(readings, metric, period, lengths)
 
     present = values.notna().to_numpy()
+    if len(twice := twice[present[twice]]):
+        slots = [each[twice] for each in (owners, times.array.asi8, lengths)]
+        _refuse_mixtures(readings.iloc[twice], slots, match_column(readings, value) or value)
     dropped = Counter({"readings without a value": int((~present).sum())})
     ones = np.broadcast_to(True, len(present))
     spans = Spans(owners, starts, lengths, values.to_numpy(), ones, ones)
@@ -239,9 +321,9 @@ def average(
         spans = to_periods(spans, period, min_days, max_gap, dropped)
         spans = spans.take(spans.complete | (incomplete == "keep"))
     if not len(spans.owners):
-        reasons = listing([f"{count:,} {reason}" for reason, count in (+dropped).items()])
+        reasons = listing([f"{n:,} {x.replace('s ', ' ', n == 1)}" for x, n in (+dropped).items()])
         raise InputError(
-            f"No {period} is complete: there are {reasons or 'no readings'}. Loosen min_hours, "
+            f"No {period} is complete: the table has {reasons or 'no readings'}. Loosen min_hours, "
             'min_days or max_gap, or pass incomplete="keep".'
         )
 

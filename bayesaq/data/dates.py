@@ -20,6 +20,8 @@ _NUMERIC = rf"^(\d{{1,2}})([-/.])(\d{{1,2}})[-/.]({_YEAR}|\d\d)({_CLOCK})$"
 #: The end of a day, in files whose times end their hours.
 _MIDNIGHT = r"[T ]24:00"
 _SPREADSHEET_EPOCH = "1899-12-30"
+#: A year of two digits that ends a date with its month's name.
+_SHORT_YEAR = rf"(?i)^([^:]*{_MONTH}(?:[^:]*[-/ ,])?)(\d\d)({_CLOCK})$"
 
 
 def looks_like_dates(text: pd.Series) -> pd.Series:
@@ -27,12 +29,42 @@ def looks_like_dates(text: pd.Series) -> pd.Series:
     return text.str.fullmatch(f"{_PLAIN}|{_ISO}|{_NUMERIC}", na=False)
 
 
+def _full_year(year: str) -> str:
+    """Two digits stand for a year from 1950 to 2049."""
+    return year if len(year) > 2 else ("20" if year < "50" else "19") + year
+
+
+def months_in_full(text: pd.Series, name: str) -> pd.Series:
+    """In a column named as a time, spell out a spreadsheet's Jan-20. ``text`` has no repeats."""
+    if not re.search(r"(?i)date|month|time|period", name):
+        return text
+    short = text.str.fullmatch(rf"(?i)(?=...-){_MONTH}-\d\d", na=False)
+    months = text[short].str[:3].to_numpy()
+    # Jan-20, Jan-21 and Jan-22 may be days.
+    if not short.any() or 2 * (months[1:] == months[:-1]).sum() >= len(months):
+        return text
+    return text.mask(short, text[short].map(lambda x: x[:4] + _full_year(x[4:])))
+
+
+def _refuse_half_converted(text: pd.Series, name: str) -> None:
+    """A spreadsheet of another locale swaps day and month where it can, and leaves the rest."""
+    made = text.str.extract(rf"^{_YEAR}-(\d\d)-(\d\d)").dropna().astype(int)
+    if (made[1] <= 12).all() and (swapped := made[0] != made[1]).any():
+        raise InputError(
+            f"Column {name!r} has dates such as {text[swapped.idxmax()][:10]!r} for days up to "
+            "the 12th, and text for later days. A spreadsheet seems to have swapped their day and "
+            "month. Read the original file, or import it with that column as text."
+        )
+
+
 def _year_first(text: pd.Series, name: str, dayfirst: bool | None) -> pd.Series:
     """Rewrite dates such as 30/01/06. One order of day and month must fit the whole column."""
     parts = text.str.extract(_NUMERIC).dropna(subset=0)
     if parts.empty:
         return text
-    first, second, year = (parts[column].astype(int) for column in (0, 2, 3))
+    first, second = (parts[column].astype(int) for column in (0, 2))
+    if max(first.max(), second.max()) > 12:
+        _refuse_half_converted(text, name)
     if dayfirst is None:
         dayfirst = bool(first.max() > 12 or (second.max() <= 12 and (parts[1] == ".").all()))
         if not dayfirst and second.max() <= 12 and (first != second).any():
@@ -47,7 +79,7 @@ def _year_first(text: pd.Series, name: str, dayfirst: bool | None) -> pd.Series:
             f"Column {name!r} has {text[month.idxmax()]!r}, but its dates are taken to start with "
             f"the {'day' if dayfirst else 'month'}. Write all dates one way, such as 2019-01-30."
         )
-    year = year.where(year > 99, year + 1900 + 100 * (year < 69))
+    year = parts[3].map(_full_year)
     rewritten = (
         year.astype(str) + "-" + month.astype(str) + "-" + day.astype(str) + parts[4].fillna("")
     )
@@ -58,6 +90,8 @@ def parse_dates(text: pd.Series, name: str, dayfirst: bool | None = None) -> pd.
     """Timestamps, and NaT for cells that are no date. Differing UTC offsets become UTC."""
     text = _year_first(text.where(looks_like_dates(text)), name, dayfirst)
     layout = "ISO8601" if text.str.fullmatch(_ISO, na=True).all() else "mixed"
+    if layout == "mixed":
+        text = text.str.replace(_SHORT_YEAR, lambda x: x[1] + _full_year(x[2]) + x[3], regex=True)
     zones = text.dropna().str.extract(r":\d\d[\d.]*\s*(Z|UTC|[+-][\d:]+)$")[0]
     if 0 < zones.count() < len(zones):
         raise InputError(

@@ -1,5 +1,6 @@
 """Where and when a table's readings were taken."""
 
+import unicodedata
 from dataclasses import dataclass
 from typing import Self
 
@@ -13,6 +14,31 @@ from bayesaq.geography.plane import SAME_SITE, Plane, snap
 from bayesaq.geography.points import check_network
 
 SITE_NAMES = ("site", "site_id", "station", "station_id", "station.id")
+
+
+def site_column(table: pd.DataFrame) -> str | None:
+    """The column that names the sites, if there is one."""
+    return next(filter(None, (match_column(table, name) for name in SITE_NAMES)), None)
+
+
+def one_spelling(names: pd.Series, points: gpd.GeoSeries) -> pd.Series:
+    """Each site under the first of its names that differ in case, Unicode form or leading zeros.
+
+    Names whose places are over 0.01 degrees apart stay apart. Numbers among text become text.
+    """
+    if names.dtype.kind != "O":
+        return names
+    codes, labels = pd.factorize(names)
+    text = pd.Series([x if isinstance(x, str) else str(x).removesuffix(".0") for x in labels])
+    keys = text.map(lambda x: unicodedata.normalize("NFC", x).casefold().lstrip("0"))
+    if keys.is_unique and list(text) == list(labels):
+        return names
+    firsts = np.unique(codes, return_index=True)[1][-len(labels) :]
+    places = points.iloc[firsts].to_crs(4326)
+    groups = pd.DataFrame({"x": places.x.array, "y": places.y.array}).groupby(keys)
+    apart = (groups.transform("max") - groups.transform("min") > 0.01).any(axis=1)
+    text = text.where(apart, text.groupby(keys).transform("first"))
+    return pd.Series(text.array.take(codes, allow_fill=True), names.index)
 
 
 @dataclass(frozen=True)
@@ -33,7 +59,7 @@ class Network:
         check_network(data.geometry)
         plane = Plane.centred(data.geometry)
         places = snap(plane.places(data.geometry), within)
-        labels = next(filter(None, (match_column(data, name) for name in SITE_NAMES)), None)
+        labels = site_column(data)
         if labels is not None:
             codes = pd.factorize(data[labels], use_na_sentinel=False)[0]
             anchors = places[np.unique(codes, return_index=True)[1]][codes]

@@ -17,7 +17,7 @@ import pyproj
 from bayesaq.data.archives import packed
 from bayesaq.data.columns import complete, match_column, numbers
 from bayesaq.data.types import give_types
-from bayesaq.data.units import mixed_up
+from bayesaq.data.units import POLLUTANT_NAMES, mixed_up
 from bayesaq.errors import DataWarning, InputError, check_choice
 from bayesaq.geography.plane import Plane, as_crs
 from bayesaq.geography.points import check_network, check_points
@@ -97,7 +97,12 @@ def _check_unit(xy: np.ndarray, crs: pyproj.CRS) -> None:
 
 
 def _locate(
-    table: pd.DataFrame, x: str | None, y: str | None, crs: pyproj.CRS | None, unit: str | None
+    table: pd.DataFrame,
+    x: str | None,
+    y: str | None,
+    crs: pyproj.CRS | None,
+    unit: str | None,
+    gaps: bool,
 ) -> gpd.GeoDataFrame:
     found = _coordinate_columns(list(table.columns), (x, y), crs)
     if found is None:
@@ -113,6 +118,8 @@ def _locate(
     if crs is None and not (_named([x], _DEGREES[0]) and _named([y], _DEGREES[1])):
         raise InputError(f"Columns {x!r} and {y!r} need a CRS: set crs to their EPSG code.")
     crs = crs or as_crs(4326)
+    if gaps and (table := table.dropna(subset=[x, y])).empty:
+        raise InputError("No site in it has coordinates.")
     xy = np.column_stack([complete(numbers(table[name])) for name in (x, y)])
     if unit is not None:
         xy = xy * ({"m": 0.001, "km": 1.0}[unit] / Plane(crs).unit)
@@ -155,6 +162,7 @@ class Spelling:
     dayfirst: bool | None = None
     decimal: str | None = None
     sheet: str | None = None
+    gaps: bool = False  #: whether rows without coordinates are passed over
 
     def __post_init__(self) -> None:
         self.crs = None if self.crs is None else as_crs(self.crs)
@@ -178,7 +186,7 @@ class Spelling:
             raise InputError("The table has no rows of data.")
         table, crs = give_types(table, self.decimal, self.dayfirst), self.crs
         if not isinstance(table, gpd.GeoDataFrame) or self.x or self.y:
-            table = _locate(pd.DataFrame(table), self.x, self.y, crs, self.unit)
+            table = _locate(pd.DataFrame(table), self.x, self.y, crs, self.unit, self.gaps)
         elif crs is not None:
             if table.crs is not None and not crs.equals(table.crs, ignore_axis_order=True):
                 raise InputError(
@@ -188,7 +196,7 @@ class Spelling:
         elif table.crs is None:
             raise InputError("It states no CRS. Pass crs=.")
         check_network(check_points(table, "monitors").geometry)
-        long = any(match_column(table, name) for name in ("pollutant", "parameter"))
+        long = any(match_column(table, name) for name in POLLUTANT_NAMES)
         if not long and (mixed := mixed_up(table, None)):
             warnings.warn(f"The table mixes {mixed}.", DataWarning, stacklevel=5)
         return table

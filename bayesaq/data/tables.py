@@ -21,11 +21,12 @@ from bayesaq.data import archives, delimited
 from bayesaq.data.archives import check_size, open_member, packed, unpacking
 from bayesaq.errors import InputError, about
 from bayesaq.files import decode
-from bayesaq.wording import quoted
+from bayesaq.wording import name_rows, quoted
 
 #: The largest file that is read whole, in bytes once unpacked.
 MAX_WHOLE_BYTES = 1_000_000_000
 _HEADER_WITHIN = 100
+_TOTAL = r"(?i)(grand )?totals?:?|sum|average|mean"
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _PACKED = {".csv", ".txt", ".tsv", ".dat", ".json", *_WORKBOOKS}
 
@@ -51,7 +52,7 @@ class Table:
     cells: pd.DataFrame
 
     def body(self, note: str = "") -> pd.DataFrame:
-        """Without empty rows, repeated headers, and lone cells that have the pattern ``note``."""
+        """Without empty rows, rows of names or units, and lone cells with the pattern ``note``."""
         cells = self.cells
         filled, repeats = np.zeros(len(cells), np.int16), np.ones(len(cells), bool)
         for k, column in cells.items():
@@ -63,7 +64,16 @@ class Table:
         first = cells.iloc[lone, 0].astype("string")
         lone[lone] = (first != "") & first.str.contains(note)
         unwanted = (filled == 0) | repeats | lone
-        return cells[~unwanted] if unwanted.any() else cells
+        body = cells[~unwanted] if unwanted.any() else cells
+        if len(body) < 2:
+            return body
+        label = body.iloc[-1, 0]
+        if re.fullmatch(_TOTAL, label) and (body.iloc[:, 0] == label).sum() == 1:
+            raise InputError(
+                f"{name_rows(body.index[-1:])}: {label!r} sums up the other rows. Delete it."
+            )
+        units = not any(re.match(r"\W?[.,]?\d", body[k].iloc[0]) for k in body)
+        return body.iloc[1:] if units else body
 
     def named(self) -> pd.DataFrame:
         """The body under its names, without the columns that are empty and have none."""

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from bayesaq.data.dates import looks_like_dates, numbers_as_dates, parse_dates
+from bayesaq.data.dates import looks_like_dates, months_in_full, numbers_as_dates, parse_dates
 from bayesaq.data.numbers import choose_readings, is_missing, readings
 
 
@@ -17,7 +17,7 @@ def give_types(table: pd.DataFrame, decimal: str | None, dayfirst: bool | None) 
     for name in table.columns:
         if _is_text(table[name]):
             codes[name], values = pd.factorize(table[name], use_na_sentinel=False)
-            text = pd.Series(values, dtype="string")
+            text = months_in_full(pd.Series(values, dtype="string"), str(name))
             present = text[~is_missing(text)]
             if found := readings(text):
                 numeric[name] = found

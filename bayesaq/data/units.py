@@ -13,6 +13,8 @@ from bayesaq.errors import InputError, check_between
 from bayesaq.wording import quoted
 
 CRITERIA = ("pm25", "pm10", "o3", "no2", "so2", "co")
+#: The columns that may say what a long table's values are of.
+POLLUTANT_NAMES = ("pollutant", "parameter", "species")
 _SPELLINGS = {
     "ozone": "o3",
     "nitrogendioxide": "no2",
@@ -91,7 +93,7 @@ def factor(source: str, target: str, pollutant: str | None, temperature: float =
 def mixed_up(table: pd.DataFrame, value: str | None) -> str | None:
     """In words, how a column mixes several pollutants or units. None if it does not."""
     if str(value).lower() == "value":
-        for name in filter(None, (match_column(table, x) for x in ("pollutant", "parameter"))):
+        for name in filter(None, (match_column(table, x) for x in POLLUTANT_NAMES)):
             if len(found := table[name].dropna().unique()) > 1:
                 return f"the pollutants {quoted(found, 9)}. Keep one, as with pollutant="
             break
