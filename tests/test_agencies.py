@@ -111,3 +111,78 @@ def test_a_plain_table_takes_no_agency_option_and_says_when_its_units_are_mixed(
         aq.Model("no2 ~ 1", table)
     converted = aq.convert_units(table, "ug/m3", value="no2", temperature=20)
     assert list(converted["no2"]) == pytest.approx([1.9125, 2, 5.7375], abs=1e-3)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(files, **options):
+        files = {NAME: files} if isinstance(files, str) else files
+        for name, text in files.items():
+            (tmp_path / name).parent.mkdir(exist_ok=True)
+            (tmp_path / name).write_text(text, encoding="utf-8")
+        return aq.read_monitors([tmp_path / name for name in files], **{"sites": SITES} | options)
+
+    return read
+
+
+@pytest.mark.parametrize("midnight", ["00:00:00", "12:00:00 AM", "01/01/1900 00:00"])
+def test_a_midnight_that_was_24_00_ends_its_date(read, midnight):
+    expected = read(FILES["uk-air"])
+    pd.testing.assert_frame_equal(read(FILES["uk-air"].replace("24:00:00", midnight)), expected)
+    moved = FILES["uk-air"].replace("02,24:00:00", f"03,{midnight}")
+    pd.testing.assert_frame_equal(read(moved), expected)
+    with pytest.raises(aq.InputError, match="could start or end its date"):
+        read(FILES["uk-air site"].replace("24:00", midnight))
+
+
+def test_openaq_has_one_standard_time_for_a_site(read):
+    header, *summer, winter = FILES["openaq archive"].splitlines()
+    files = {"summer.csv": "\n".join([header, *summer]), "winter.csv": f"{header}\n{winter}"}
+    whole = read(FILES["openaq archive"], end="2021-03-02")
+    pd.testing.assert_frame_equal(read(files, end="2021-03-02"), whole)
+    zoned = f"{header},timezone\n" + "".join(f"{row},America/Denver\n" for row in summer)
+    assert read(zoned)[["time", "utc_offset"]].to_numpy().tolist() == [
+        [pd.Timestamp("2021-03-02 23:00"), -7]
+    ]
+    days = read(zoned.replace("03T01", "03T00").replace("03T02", "04T00"))
+    assert list(days["time"]) == [pd.Timestamp("2021-03-02")]
+
+
+@pytest.mark.parametrize(
+    "names", [(NAME, NAME.replace("site_5", "site_6")), ("a/North Park.csv", "b/North Park.csv")]
+)
+def test_stations_of_one_name_are_not_merged(read, names):
+    with pytest.raises(aq.InputError, match="'North Park', and may be of different stations"):
+        read(dict.fromkeys(names, FILES["cpcb series"]))
+    assert len(read(dict.fromkeys([NAME, f"b/{NAME}"], FILES["cpcb series"]))) == 1
+
+
+def test_case_and_unicode_form_do_not_split_a_site(read):
+    names = {"a.csv": "Caf\u00e9", "b.csv": "CAFE\u0301"}
+    files = {file: FILES["embassy"].replace("North Park", x) for file, x in names.items()}
+    assert list(read(files, sites=SITES.assign(Station="cafe"))["site"]) == ["Caf\u00e9"]
+
+
+def test_a_column_of_remarks_in_cpcbs_files(read):
+    series = "Timestamp,PM2.5 (µg/m³),NH3 (µg/m³),Benzene (µg/m³),notes\n2021-03-02,12.5,1,1,ok\n"
+    report = "Station,North Park\nFrom Date,To Date,PM2.5,notes\n2021-03-02,2021-03-03,12.5,ok\n"
+    assert read(series)["value"].item() == read(report)["value"].item() == 12.5
+    with pytest.raises(aq.InputError, match="'notes' may tell stations apart"):
+        read(series + "2021-03-02,9,1,1,other\n")
+
+
+def test_a_site_table_may_have_gaps_and_is_for_agencies_files(read):
+    sites = pd.concat([SITES, SITES.assign(Station="unused", lon=None, lat=None)])
+    assert read(FILES["embassy"], sites=sites).geometry.x.item() == 77.5
+    with pytest.raises(aq.InputError, match="'sites' can be chosen only in an agency's"):
+        read("site,value,longitude,latitude\nNorth Park,1,,\n")
+
+
+def test_months_as_a_spreadsheet_writes_them(read):
+    table = read("Date,NORTH PARK SO2 monthly average [pphm]\nJan-20,1\nFeb-20,2\n")
+    assert list(table["time"]) == list(pd.to_datetime(["2020-01-01", "2020-02-01"]))
+
+
+def test_a_file_of_flagged_rows_names_its_pollutants(read):
+    with pytest.raises(aq.InputError, match="The pollutants there are pm25"):
+        read(FILES["embassy"].replace("Valid", "Invalid"))

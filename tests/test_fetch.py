@@ -87,3 +87,10 @@ def test_the_command(server, command, tmp_path):
     for arguments in (["../x", "2019"], ["no2"], ["no2", "1900"], ["no2", "2019-2018"]):
         assert command("fetch", *arguments, *options)[0] == 2
     assert len(server.asked) == 2
+
+
+def test_a_file_is_no_folder(server, tmp_path):
+    (tmp_path / "epa").touch()
+    with pytest.raises(aq.InputError, match="epa is a file"):
+        aq.fetch("pm25", 2020, folder=tmp_path / "epa", url=server.url)
+    assert not server.asked

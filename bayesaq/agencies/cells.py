@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayesaq.data.columns import refuse
-from bayesaq.data.dates import looks_like_dates, numbers_as_dates, parse_dates
+from bayesaq.data.dates import looks_like_dates, months_in_full, numbers_as_dates, parse_dates
 from bayesaq.data.numbers import choose_readings, is_missing, readings
 from bayesaq.data.tables import Table
 from bayesaq.data.units import squeeze
@@ -99,7 +99,7 @@ class Sheet:
 
     def _parse(self, text: pd.Series, dayfirst: bool | None) -> pd.Series:
         """The agency's own order of day and month settles a tie, unless the other fits better."""
-        name = str(text.name)
+        text = months_in_full(text, name := str(text.name))
         if not looks_like_dates(text).any() and (found := readings(text)):
             dates = numbers_as_dates(next(iter(found.values())), "date")
             return dates if dates.dtype.kind == "M" else pd.Series(pd.NaT, text.index)

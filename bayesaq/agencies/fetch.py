@@ -109,13 +109,21 @@ def fetch(
         Whether to download files again. EPA revises them twice a year.
     url
         Of the folder that has the files, for a mirror.
+
+    Raises
+    ------
+    OSError
+        If the server cannot be reached, or sends no sound zip file.
     """
     url = url or AIRDATA
     if not url.startswith(("https://", "http://")):
         raise InputError(f"url is {url!r}; it must start with https:// or http://.")
     home = user_cache_path("bayesaq") / "airdata" if folder is None else Path(folder).expanduser()
     paths = [home / name for name in _names(pollutant, years, period)]
+    if home.is_file():
+        raise InputError(f"{home} is a file. Give a folder for the downloads.")
     for path in paths:
         if refresh or not zipfile.is_zipfile(path):
+            home.mkdir(parents=True, exist_ok=True)
             _insist(f"{url.rstrip('/')}/{path.name}", path)
     return paths

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Sequence
+from datetime import datetime
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -10,6 +12,7 @@ from bayesaq.agencies.cells import Sheet, hours_as_span, offsets, positions, rec
 from bayesaq.agencies.records import Records
 from bayesaq.data import durations
 from bayesaq.data.units import pollutant_name, squeeze, unit_name
+from bayesaq.errors import InputError
 
 _OPENAQ = {
     "id": "locationid",
@@ -17,6 +20,7 @@ _OPENAQ = {
     "name": "location(name)?",
     "local": "(datetime|date)?local|datetime",
     "utc": "(datetime|date)?utc",
+    "zone": "timezone",
     "pollutant": "parameter",
     "value": "value",
     "unit": "units?",
@@ -68,11 +72,22 @@ def _labels(found: dict[str, pd.Series], **more: object) -> pd.DataFrame:
 def is_openaq(header: Sequence[str]) -> list[int] | None:
     names = {squeeze(each) for each in header}
     own = names & {"utc", "locationid", "datetimeutc", "dateutc"}
-    return _having(header, _OPENAQ, "id", "sensor", "utc") if own else None
+    return _having(header, _OPENAQ, "id", "sensor", "utc", "zone") if own else None
+
+
+def _standard_offset(zone: str, year: int) -> float:
+    """The hours by which a zone is ahead of UTC in its winter."""
+    if not zone:
+        return np.nan
+    try:
+        seasons = [datetime(year, month, 1, tzinfo=ZoneInfo(zone)) for month in (1, 7)]
+    except (KeyError, ValueError, OSError):
+        raise InputError(f"The time zone {zone!r} is unknown. Write as 'Asia/Kolkata'.") from None
+    return min(pd.Timedelta(each.utcoffset()) for each in seasons) / pd.Timedelta("1h")
 
 
 def read_openaq(sheet: Sheet) -> Records:
-    """Its times end their periods. They become the standard time of each site."""
+    """Its times stay as written, with the hours that they are ``ahead``, for `settle_openaq`."""
     found = sheet.columns(_OPENAQ)
     values, longitude, latitude = sheet.numbers(
         *(found[k] for k in ("value", "longitude", "latitude"))
@@ -83,10 +98,25 @@ def read_openaq(sheet: Sheet) -> Records:
             np.isnan(ahead), (local - sheet.dates(found["utc"])).astype(int) / 3600, ahead
         )
     site, name = (np.asarray(found.get(key, found["name"]), object) for key in ("id", "name"))
-    standard = pd.Series(ahead).groupby(site).transform("min").to_numpy()
+    standard = np.full(len(site), np.nan)
+    if "zone" in found:
+        standard = recode(found["zone"], lambda x: _standard_offset(x, local[0].item().year))
+        standard = np.where(np.isnan(ahead), np.nan, standard)
     labels = _labels(found, site=site, name=name, longitude=longitude, latitude=latitude)
     labels = labels.assign(utc_offset=standard, instrument=np.asarray(found.get("sensor", site)))
-    records = Records.of(labels, time=local - hours_as_span(ahead - standard), value=values)
+    return Records.of(labels, time=local, value=values, ahead=ahead)
+
+
+def settle_openaq(records: Records) -> Records:
+    """Make the times of all its files start their periods, by one standard time for each site."""
+    series, rows = records.series, records.rows
+    ahead = rows.pop("ahead")
+    least = ahead.groupby(records["series"]).min().groupby(series["site"]).transform("min")
+    series["utc_offset"] = series.groupby("site")["utc_offset"].transform("min").fillna(least)
+    # Days that end at midnight by the local clock keep their dates.
+    days = (rows["time"] == rows["time"].dt.normalize()).groupby(records["series"]).all()
+    saved = ahead.to_numpy() - records.spread(series["utc_offset"])
+    rows["time"] -= hours_as_span(np.where(records.spread(days), 0, saved))
 
     by_series = records.rows.groupby("series")["time"]
     records.series["duration"] = [durations.inferred(times.to_numpy()) for _, times in by_series]

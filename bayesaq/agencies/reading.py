@@ -4,7 +4,7 @@ import glob
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple
 
 import geopandas as gpd
@@ -15,6 +15,7 @@ from bayesaq.agencies.cells import Sheet
 from bayesaq.agencies.options import Options, several
 from bayesaq.agencies.records import Records
 from bayesaq.data import audit, plain, tables
+from bayesaq.data.network import one_spelling, site_column
 from bayesaq.errors import InputError, about
 from bayesaq.files import existing
 from bayesaq.wording import quoted
@@ -64,6 +65,7 @@ def _sources(given: Any) -> list[Any]:
 class _Reader:
     layouts: Sequence[_Layout]
     spelling: plain.Spelling
+    options: Options = field(default_factory=Options)
     only: bool = False  #: whether nothing but those layouts will do
 
     def _recognise(self, header: Sequence[str]) -> Sequence[int] | None:
@@ -82,6 +84,10 @@ class _Reader:
         except InputError as error:
             raise error if isinstance(source, pd.DataFrame) else about(source, error) from None
 
+    def _points(self, table: pd.DataFrame) -> gpd.GeoDataFrame:
+        _refuse_options(self.options)
+        return self.spelling.points(table)
+
     def _interpret(self, table: tables.Table) -> Any:
         sheet = Sheet(table, self.spelling.decimal, self.spelling.dayfirst)
         for layout in self.layouts:
@@ -89,7 +95,7 @@ class _Reader:
                 if sheet.body.empty:
                     raise InputError("The table has no rows of data.")
                 return layout.read(sheet)
-        return self.spelling.points(table.named()).reset_index(drop=True)
+        return self._points(table.named()).reset_index(drop=True)
 
     def parts(self, source: Any) -> Iterator[Records | gpd.GeoDataFrame]:
         """What a source holds: an agency's readings, or finished tables."""
@@ -102,25 +108,33 @@ class _Reader:
                 name = "table" if frame is source else source.name
                 yield self._interpret(tables.from_frame(name, frame, self._recognise))
             else:
-                points = self.spelling.points(frame)
+                points = self._points(frame)
                 yield points if frame is source else points.reset_index(drop=not points.index.name)
 
-    def read(self, sources: Any, options: Options) -> gpd.GeoDataFrame:
-        records, offered, finished = [], [], []
+    def read(self, sources: Any) -> gpd.GeoDataFrame:
+        options, records, offered, finished, openaq = self.options, [], [], [], []
         for source in _sources(sources):
-            for part in self.parts(source):
-                if isinstance(part, Records):
+            file = id(source) if isinstance(source, pd.DataFrame) else source.resolve()
+            for number, part in enumerate(self.parts(source)):
+                if not isinstance(part, Records):
+                    finished.append(part)
+                elif "ahead" in part.rows:
+                    openaq.append(part)
+                else:
+                    part.series = part.series.replace({"origin": {"": f"{file} {number}"}})
                     with self._naming(source):
                         offered += tidy.narrow(part, options)
                     records.append(part)
-                else:
-                    finished.append(part)
+        if openaq:
+            records.append(long.settle_openaq(Records.stack(openaq)))
+            offered += tidy.narrow(records[-1], options)
         if not records:
-            return _stack(finished, options, self.only)
+            _refuse_options(replace(options, pollutant=None) if self.only else options)
+            return _stack(finished)
         if len({"sampling" in each.series for each in records}) > 1 or (finished and not self.only):
             raise InputError("The files are of different kinds. Read each kind on its own.")
         if options.sites is not None:
-            lists = _Reader(_AQS[1:], self.spelling)
+            lists = _Reader(_AQS[1:], replace(self.spelling, gaps=True))
             finished += [part for each in _sources(options.sites) for part in lists.parts(each)]
         return tidy.finish(Records.stack(records), offered, finished, options)
 
@@ -129,21 +143,25 @@ def _differs(value: Any, default: Any) -> bool:
     return value is not None if default is None else value != default
 
 
-def _stack(parts: list[gpd.GeoDataFrame], options: Options, only: bool) -> gpd.GeoDataFrame:
-    """Tables that are no agency's readings, one under another."""
-    given = [x.name for x in fields(Options) if _differs(getattr(options, x.name), x.default)]
-    if given := [name for name in given if name != "pollutant" or not only]:
+def _refuse_options(options: Options) -> None:
+    if given := [x.name for x in fields(Options) if _differs(getattr(options, x.name), x.default)]:
         raise InputError(
             f"{quoted(given)} can be chosen only in an agency's readings, and this is a plain "
-            "table. Filter it with pandas."
+            "table. Read the agency's own file, or filter and join this one with pandas."
         )
-    if len(parts) == 1:
-        parts[0].attrs.setdefault(audit.KEY, {"read": len(parts[0]), "kept": len(parts[0])})
-        return parts[0]
+
+
+def _stack(parts: list[gpd.GeoDataFrame]) -> gpd.GeoDataFrame:
+    """Tables that are no agency's readings, one under another."""
     if differing := set.union(*(set(x) ^ set(parts[0]) for x in parts)):
         raise InputError(f"Only some of the files have the columns {quoted(sorted(differing))}.")
-    table = pd.concat([each.to_crs(parts[0].crs) for each in parts], ignore_index=True)
-    table.attrs = {audit.KEY: {"read": len(table), "kept": len(table)}}
+    table = parts[0]
+    if len(parts) > 1:
+        table = pd.concat([each.to_crs(table.crs) for each in parts], ignore_index=True)
+        table.attrs = {}
+    if site := site_column(table):
+        table[site] = one_spelling(table[site], table.geometry)
+    table.attrs.setdefault(audit.KEY, {"read": len(table), "kept": len(table)})
     return table
 
 
@@ -206,7 +224,7 @@ def read_aqs(
     given = locals()
     options = Options(**{each.name: given[each.name] for each in fields(Options)})
     spelling = plain.Spelling(dayfirst=dayfirst, decimal=decimal)
-    return _Reader(_AQS, spelling, only=True).read(paths, options)
+    return _Reader(_AQS, spelling, options, only=True).read(paths)
 
 
 def read_monitors(
@@ -254,4 +272,4 @@ def read_monitors(
     if unknown := set(options) - set(names):
         raise InputError(f"There is no option {quoted(unknown)}. Some are {quoted(names, 20)}.")
     spelling = plain.Spelling(x, y, crs, unit, dayfirst, decimal, sheet)
-    return _Reader([] if raw else _LAYOUTS, spelling).read(source, Options(**options))
+    return _Reader([] if raw else _LAYOUTS, spelling, Options(**options)).read(source)

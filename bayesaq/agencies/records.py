@@ -28,7 +28,8 @@ class Records:
     Attributes
     ----------
     series
-        With the columns site, pollutant, unit and duration, at least.
+        With the columns site, pollutant, unit and duration, at least. A site that a file's name
+        gives has an ``origin``: its station's number, or else empty, for the file itself.
     rows
         With the columns series, time and value, at least. A time is when its period starts.
     """

@@ -11,6 +11,7 @@ from bayesaq.agencies import aqs, sites, summaries
 from bayesaq.agencies.options import METRICS, Options, several
 from bayesaq.agencies.records import Records
 from bayesaq.data import audit, durations, units
+from bayesaq.data.network import one_spelling
 from bayesaq.errors import DataWarning, InputError
 from bayesaq.geography.plane import as_places
 from bayesaq.geography.points import check_points
@@ -19,7 +20,7 @@ from bayesaq.wording import counted, listing, quoted
 
 _INSTRUMENT = ["pollutant", "site", "parameter", "poc"]
 _LEADING = ["site", "poc", "time", "value", "unit", "pollutant", "duration", "metric"]
-_WORKING = ["longitude", "latitude", "statistic", "instrument", "sampling", "standard"]
+_WORKING = ["longitude", "latitude", "statistic", "instrument", "sampling", "standard", "origin"]
 _SHOWN_IF_TOLD = ("name", "method", "method_code", "parameter")
 
 
@@ -30,7 +31,7 @@ def _offered(series: pd.DataFrame) -> list[str]:
 
 def narrow(records: Records, options: Options) -> list[str]:
     """Drop a file's rows that are not asked for. Returns the pollutants that it had."""
-    series, offered = records.series, _offered(records.used)
+    series, offered = records.series, _offered(records.series)
     # Of AQS's parameters, a pollutant's name means the regulatory one.
     usual = series["pollutant"].map(aqs.PARAMETERS).fillna(series["parameter"])
     regular = series["parameter"].isin([0]) | (series["parameter"] == usual)
@@ -49,6 +50,18 @@ def narrow(records: Records, options: Options) -> list[str]:
         summaries.narrow(records, options)
     records.drop("no value", np.isnan(records["value"]))
     return offered
+
+
+def _one_name(series: pd.DataFrame) -> None:
+    """Give each site one name, and refuse a name that may be of several."""
+    points = gpd.GeoSeries.from_xy(series["longitude"], series["latitude"], crs=4326)
+    series["site"] = one_spelling(series["site"], points)
+    if "origin" in series and (shared := series.groupby("site")["origin"].nunique() > 1).any():
+        raise InputError(
+            f"Several files give their site the name {quoted(shared.index[shared])}, and may be "
+            "of different stations. Rename them. CPCB's files of one station share its number and "
+            "name, as in 2023_site_11_Civil_Lines_1Day.csv."
+        )
 
 
 def _one_metric(records: Records, metric: str | None) -> None:
@@ -154,6 +167,7 @@ def finish(
             f"The files mix readings for each {listing(records.used['duration'].unique())}. Read "
             "each kind on its own."
         )
+    _one_name(records.series)
     if "instrument" in records.series:
         by_site = records.series.groupby(["site", "pollutant"])["instrument"]
         records.series["poc"] = by_site.transform(lambda x: pd.factorize(x, sort=True)[0] + 1).clip(

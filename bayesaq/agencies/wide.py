@@ -8,11 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesaq.agencies.cells import Sheet, clock, hours_as_span, positions, recode
+from bayesaq.agencies.cells import Sheet, clock, hours_as_span, labels_of, positions, recode
 from bayesaq.agencies.records import Records
-from bayesaq.data import durations
+from bayesaq.data import durations, plain
+from bayesaq.data.columns import refuse
+from bayesaq.data.network import SITE_NAMES
+from bayesaq.data.numbers import is_missing
 from bayesaq.data.units import CRITERIA, pollutant_name, squeeze, unit_name
 from bayesaq.errors import InputError
+from bayesaq.wording import quoted
 
 _NSW = r"(?i)(.+) (\S+) (\d+h|hourly|daily|monthly|annual) average \[(.+)\]"
 _BRACKETED = r"(.+?) ?\((.+)\)"
@@ -45,13 +49,33 @@ def _melt(sheet: Sheet, parts: Iterable[tuple[pd.Series, np.ndarray, dict[str, A
     return Records.stack(records)
 
 
+def _ends(dates: np.ndarray, cells: pd.Series) -> np.ndarray:
+    """A spreadsheet saves 24:00 as 00:00. The row before such a one shows which day it ends."""
+    hours, hour = clock(cells), np.timedelta64(1, "h")
+    ends = dates + hours
+    since = np.append(np.timedelta64("NaT", "s"), np.diff(ends))
+    midnight = hours == 0 * hour
+    late = midnight & (since < -hour) & (since > -24 * hour)
+    refuse(
+        cells,
+        midnight & ~late & (since != hour),
+        "has a midnight that could start or end its date",
+        "A spreadsheet turns 24:00 into 00:00. Read the original file, or write 24:00 again.",
+    )
+    return ends + 24 * hour * late
+
+
+def _site(told: str, sheet: Sheet) -> dict[str, Any]:
+    """Where nothing else names a site, its file does, and `Records` needs its ``origin``."""
+    return {"site": told} if told else {"site": PurePath(sheet.table.name).stem, "origin": ""}
+
+
 def _starts(sheet: Sheet, found: dict[str, pd.Series], duration: str) -> np.ndarray:
     """From a day-first date, and from a time that ends its period if that is under a day."""
     dates, length = sheet.dates(found["date"], True), durations.seconds(duration)
     if length < 86400:
-        return (
-            dates + (clock(found["clock"]) if "clock" in found else 0) - np.timedelta64(length, "s")
-        )
+        ends = _ends(dates, found["clock"]) if "clock" in found else dates
+        return ends - np.timedelta64(length, "s")
     unit = {"month": "M", "year": "Y"}.get(duration, "D")
     return dates.astype(f"M8[{unit}]").astype("M8[s]")
 
@@ -93,10 +117,7 @@ def read_ukair(sheet: Sheet) -> Records:
     for k, longitude, latitude in zip(columns, *where, strict=True):
         stated = sheet[k + 2] if names[k + 2] == "unit" else sheet[k + 1]
         units = recode(stated, lambda x: unit_name(re.sub(r"^[A-Za-z] |^[A-Za-z]$| ?\(.*", "", x)))
-        labels: dict[str, Any] = {
-            "site": over(titles, k) or PurePath(sheet.table.name).stem,
-            "unit": units,
-        }
+        labels = _site(over(titles, k), sheet) | {"unit": units}
         labels |= {"pollutant": pollutant_name(header[k]), "duration": duration, "utc_offset": 0.0}
         parts.append((sheet[k], times, labels | {"longitude": longitude, "latitude": latitude}))
         suspect.append(recode(sheet[k + 1], lambda status: status.upper().split()[:1] == ["S"]))
@@ -127,13 +148,13 @@ def read_nsw(sheet: Sheet) -> Records:
     return _melt(sheet, parts)
 
 
-def _cpcb_labels(title: str, site: str, duration: str) -> dict[str, Any]:
+def _cpcb_labels(title: str, site: dict[str, Any], duration: str) -> dict[str, Any]:
     named = re.fullmatch(_BRACKETED, title)
     pollutant = pollutant_name(named[1] if named else title)
     usual = _CPCB_UNITS.get(pollutant, "µg/m³" if pollutant in _CPCB_POLLUTANTS else "")
     unit = unit_name(named[2]) if named else usual
     return {
-        "site": site,
+        **site,
         "pollutant": pollutant,
         "unit": unit,
         "duration": duration,
@@ -165,7 +186,7 @@ def read_cpcb_report(sheet: Sheet) -> Records:
     filled = [(-1, row) for row in table.above] + list(between.items())
     filled = [(line, row) for line, row in filled if any(row) and line not in headers]
 
-    site, parts = told.get("station", PurePath(table.name).stem), []
+    site, parts = _site(told.get("station", ""), sheet), []
     body = cells[dated]
     starts, ends = (sheet.dates(body[k].rename(table.header[k]), True) for k in (first, first + 1))
     duration = durations.name_of(np.median((ends - starts).astype(int)))
@@ -173,14 +194,21 @@ def read_cpcb_report(sheet: Sheet) -> Records:
     for block, (top, header) in enumerate(headers.items()):
         last = next((row for line, row in filled[::-1] if line < top), [])
         if len(names := [*filter(None, last)]) == 1 and last.index(names[0]) > first:
-            site = _as_listed(names[0], told.get("station", ""))
+            site = {"site": _as_listed(names[0], told.get("station", ""))}
         own = blocks == block
         parts += [
             (body[k][own].rename(title), starts[own], _cpcb_labels(title, site, duration))
             for k, title in enumerate(header)
-            if k > first + 1 and title
+            if k > first + 1 and title and not _is_remark(title, body[k][own])
         ]
     return _melt(sheet, parts)
+
+
+def _is_remark(title: str, cells: pd.Series) -> bool:
+    """Whether a column names no pollutant, and holds words."""
+    text = labels_of(cells)[0]
+    words = text.str.match(r"[^\W\d]") & ~is_missing(text)
+    return pollutant_name(title.split("(")[0]) not in _CPCB_POLLUTANTS and bool(words.any())
 
 
 def _as_listed(name: str, stations: str) -> str:
@@ -193,17 +221,27 @@ def is_cpcb_series(header: Sequence[str]) -> list[int] | None:
     names = [squeeze(each) for each in header if each]
     gases = [x for each in header if (x := re.fullmatch(_BRACKETED, each))]
     known = {pollutant_name(each[1]) for each in gases} & set(_CPCB_POLLUTANTS)
-    return _every(header, names[:1] == ["timestamp"] and known and len(gases) == len(names) - 1)
+    if names[:1] != ["timestamp"] or not known:
+        return None
+    own = plain.Spelling().recognise(header) or set(names) & {*map(squeeze, SITE_NAMES)}
+    # CPCB's rarer gases mark its files even when a column has been added.
+    return _every(header, not own and (len(gases) == len(names) - 1 or {"nh3", "benzene"} <= known))
 
 
 def read_cpcb_series(sheet: Sheet) -> Records:
     """One station's file from CPCB's repository. Only the file's name says which."""
     stem = PurePath(sheet.table.name).stem
-    named = re.search(r"(?i)site_\d+_(.+)_(\d+(?:day|hr|min))", stem)
+    named = re.search(r"(?i)site_(\d+)_(.+)_(\d+(?:day|hr|min))", stem)
     times = sheet.dates(sheet.columns({"time": "timestamp"})["time"], True)
-    site = named[1].replace("_", " ") if named else stem
-    duration = durations.duration_name(named[2]) if named else durations.inferred(times)
+    site = {"site": named[2].replace("_", " "), "origin": named[1]} if named else _site("", sheet)
+    duration = durations.duration_name(named[3]) if named else durations.inferred(times)
     titles = {k: x for k, x in enumerate(sheet.table.header) if re.fullmatch(_BRACKETED, x)}
+    added = [x for x in sheet.table.header if x and x not in titles.values()][1:]
+    if added and not pd.Index(times).is_unique:
+        raise InputError(
+            f"Its times repeat, and {quoted(added)} may tell stations apart. Give each station a "
+            "file, or add longitude and latitude."
+        )
     return _melt(
         sheet, [(sheet[k], times, _cpcb_labels(x, site, duration)) for k, x in titles.items()]
     )
