@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePath
-from typing import IO
+from typing import IO, Any
 
 from isal import igzip, isal_zlib
 from pyarrow import ArrowException
@@ -18,7 +18,7 @@ from bayesaq.errors import InputError
 #: The largest file, in bytes once unpacked. EPA's largest are under half of it.
 MAX_BYTES = 10_000_000_000
 _GZIP_HEADER = b"\x1f\x8b\x08" + bytes(7)
-_DAMAGE: tuple[type[Exception], ...] = (
+_DAMAGE: tuple[Any, ...] = (  # The stubs of isal give its error as an instance.
     OSError,
     EOFError,
     RuntimeError,
