@@ -36,3 +36,5 @@ benchmark: install
 	$(BIN)/python benchmarks/validation.py
 	$(BIN)/python benchmarks/preferential.py
 	$(BIN)/python benchmarks/reading.py
+	$(BIN)/python benchmarks/programs.py
+	$(BIN)/python benchmarks/many_sites.py

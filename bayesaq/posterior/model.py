@@ -355,8 +355,8 @@ class Model(Specification):
 
         if self.latent:
             raise InputError("An explicit latent model is sampled by PyMC, and not by fit().")
-        if isinstance(self.family, AsymmetricLaplace) and self._scale_is_open:
-            return self._calibrated().sample(seed, method, draws, chains, progress)
+        if (calibrated := self.calibrated()) is not self:
+            return calibrated.sample(seed, method, draws, chains, progress)
         fit = run(self)
         if not (self.sizes_mesh and fit.mesh_problems):
             return fit
@@ -373,17 +373,14 @@ class Model(Specification):
         del remeshed.design, remeshed._arranged
         return run(remeshed)
 
-    @property
-    def _scale_is_open(self) -> bool:
-        return not (
-            callable(self.source) or self.noise_is_stated or "noise_sd" in self.given_priors
-        )
-
-    def _calibrated(self) -> "Model":
-        """With a quantile's scale fixed at the value that gives honest intervals."""
+    def calibrated(self) -> "Model":
+        """With a quantile's scale, if a formula leaves it open, fixed to give honest intervals."""
+        stated = callable(self.source) or self.noise_is_stated or "noise_sd" in self.given_priors
+        if stated or not isinstance(self.family, AsymmetricLaplace):
+            return self
         design, calibrated = self.design, copy.copy(self)
         residuals = (self.values - design.sweep.left_out_means) * np.sqrt(self.rows.weights)
-        calibrated._compile({"noise_sd": quantile_scale(residuals, self.family.level)})  # type: ignore[attr-defined]
+        calibrated._compile({"noise_sd": quantile_scale(residuals, self.family.level)})
         for name in ("design", "first_run", "noise_is_stated", "_pilot"):
             vars(calibrated).pop(name, None)
         return calibrated

@@ -1,0 +1,105 @@
+"""How often 95% intervals hold the simulated truth, for each likelihood and each kind of field.
+
+Every trial has its own sites, field and readings, and estimates its own hyperparameters.
+
+    python benchmarks/recovery_study.py [--trials 20] [case ...]
+"""
+
+import argparse
+import warnings
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+from preferential_study import quick_posterior, trials_of
+from scipy import special, stats
+
+import bayesaq as aq
+
+SITES, NEW, WIDTH, RANGE, FIELD_SD, SD, SLOPE = 80, 40, 100, 50, 0.6, 0.3, 0.5
+#: A reading's distribution given the predictor.
+LIKELIHOODS = {
+    "student_t": lambda f: stats.t(4, f, SD),
+    "censored(limit)": lambda f: stats.norm(f, SD),
+    "gamma": lambda f: stats.gamma(SD**-2, scale=np.exp(f) * SD**2),
+    "poisson": lambda f: stats.poisson(np.exp(f)),
+    "negative_binomial": lambda f: stats.nbinom(SD**-2, 1 / (1 + np.exp(f) * SD**2)),
+    "bernoulli": lambda f: stats.bernoulli(special.expit(f)),
+    "quantile(0.5)": lambda f: stats.norm(f, SD),
+    "quantile(0.9)": lambda f: stats.norm(f - SD * stats.norm.ppf(0.9), SD),
+}
+FIELDS = {
+    "anisotropy": "matern(anisotropic=True)",
+    "smoothness": "matern(nu='free')",
+    "varying coefficient": "u:matern()",
+    "smooth": "smooth(v)",
+    "season": "season(v, period=4)",
+}
+#: Quantile regression without a field, on skewed noise.
+LINES = {"line 0.5": 0.5, "line 0.9": 0.9}
+
+
+def matern(xy, rng, nu=1.0):
+    x = np.sqrt(8 * nu) / RANGE * np.linalg.norm(xy[:, None] - xy, axis=2) + 1e-9
+    correlation = 2 ** (1 - nu) / special.gamma(nu) * x**nu * special.kv(nu, x)
+    return FIELD_SD * rng.multivariate_normal(0 * x[0], correlation, method="eigh")
+
+
+def survey(case, trial):
+    """A model, and new places with the true predictor."""
+    rng, count = np.random.default_rng([trial, *case.encode()]), SITES + NEW
+    xy, (u, v) = rng.uniform(0, WIDTH, (count, 2)), rng.uniform(-2, 2, (2, count))
+    field = matern(
+        xy * [0.6, 1 / 0.6] if case == "anisotropy" else xy, rng, 1 + (case == "smoothness")
+    )
+    others = {
+        "varying coefficient": u * field,
+        "smooth": np.sin(2 * v),
+        "season": np.cos(np.pi * v / 2),
+    }
+    truth = 1 + SLOPE * u + (0 if case in LINES else others.get(case, field))
+    if case in LINES:
+        z = truth + rng.gamma(2, SD, count) - stats.gamma(2, scale=SD).ppf(LINES[case])
+    else:
+        z = LIKELIHOODS.get(case, lambda f: stats.norm(f, SD))(truth).rvs(random_state=rng)
+    places = gpd.points_from_xy(*(1000 * (xy + np.array([450, 4000]))).T)
+    table = {"u": u, "v": v, "z": z, "truth": truth, "limit": np.quantile(z, 0.3)}
+    data = gpd.GeoDataFrame(table, geometry=places, crs=32632)
+    terms = "1" if case in LINES else FIELDS.get(case, "matern()")
+    likelihood = (
+        "normal" if case in FIELDS else f"quantile({LINES[case]})" if case in LINES else case
+    )
+    model = aq.Model(f"z ~ u + {terms}", data[:SITES], likelihood=likelihood, mesh="exact")
+    return model, data[SITES:]
+
+
+def coverage(case, trials):
+    """Of the predictor at new places, and of the covariate's coefficient."""
+
+    def work(trial):
+        model, new = survey(case, trial)
+        fit = quick_posterior(model.calibrated(), trial)
+        found = fit.predictive.mixture(model.encode(new), None, lambda _: None)
+        moved = fit.predict(new[:1].assign(u=1), term="u", scale="model").iloc[0]
+        shares = special.ndtr((new["truth"].to_numpy() - found.means) / found.sds).mean(axis=0)
+        return {
+            "predictor": np.mean(np.abs(shares - 0.5) < 0.475),
+            "coefficient": float(moved["lower"] < SLOPE < moved["upper"]),
+        }
+
+    with warnings.catch_warnings(action="ignore", category=aq.ConvergenceWarning):
+        found = trials_of(work, case, trials)
+    return pd.concat([found.mean(), found.sem().add_suffix(" se")])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=[*LIKELIHOODS, *LINES, *FIELDS])
+    parser.add_argument("--trials", type=int, default=20)
+    options = parser.parse_args()
+    for case in options.cases:
+        print(case, coverage(case, options.trials).round(3).to_dict(), flush=True)
+
+
+if __name__ == "__main__":
+    main()
