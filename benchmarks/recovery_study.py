@@ -15,6 +15,7 @@ from preferential_study import quick_posterior, trials_of
 from scipy import special, stats
 
 import bayesaq as aq
+from bayesaq.posterior.conditional import Part
 
 SITES, NEW, WIDTH, RANGE, FIELD_SD, SD, SLOPE = 80, 40, 100, 50, 0.6, 0.3, 0.5
 #: A reading's distribution given the predictor.
@@ -73,18 +74,26 @@ def survey(case, trial):
     return model, data[SITES:]
 
 
+def held(predictive, rows, part, truth):
+    """The share of the rows at which the truth is in the central 95% of the posterior."""
+    ((order, found),) = predictive.marginals(rows, part, None, lambda _: None)
+    shares = special.ndtr((truth.to_numpy()[order] - found.means) / found.sds).mean(axis=0)
+    return np.mean(np.abs(shares - 0.5) < 0.475)
+
+
 def coverage(case, trials):
     """Of the predictor at new places, and of the covariate's coefficient."""
 
     def work(trial):
         model, new = survey(case, trial)
         fit = quick_posterior(model.calibrated(), trial)
-        found = fit.predictive.mixture(model.encode(new), None, lambda _: None)
-        moved = fit.predict(new[:1].assign(u=1), term="u", scale="model").iloc[0]
-        shares = special.ndtr((new["truth"].to_numpy() - found.means) / found.sds).mean(axis=0)
+        predictive, slope = (
+            fit.predictive,
+            Part([], np.arange(model.rows.fixed.shape[1]) == 1, False),
+        )
         return {
-            "predictor": np.mean(np.abs(shares - 0.5) < 0.475),
-            "coefficient": float(moved["lower"] < SLOPE < moved["upper"]),
+            "predictor": held(predictive, model.encode(new), predictive.whole, new["truth"]),
+            "coefficient": held(predictive, model.encode(new[:1]), slope, SLOPE * new["u"][:1]),
         }
 
     with warnings.catch_warnings(action="ignore", category=aq.ConvergenceWarning):

@@ -69,7 +69,7 @@ def test_a_formula_is_a_numpyro_program():
         ("z ~ mattern()", "calls mattern"),
         ("z ~ matern(t)", "takes no column"),
         ("z ~ ar1()", "exactly one column"),
-        ("z ~ matern(nu=2)", "option nu"),
+        ("z ~ exponential(nu=2)", "option nu"),
         ("z ~ matern() + matern():ar1(t)", "named 'matern'.*name="),
         ("z ~ matern():exponential()", "two fields"),
         ("z ~ spacetime(t):iid(kind)", "covariates only"),

@@ -8,6 +8,7 @@ import pytest
 
 import bayesaq as aq
 from bayesaq.data.export import write_csv
+from bayesaq.preferential import choices
 
 ROOT = Path(__file__).parents[1]
 PAGES = [
@@ -33,6 +34,7 @@ def _example_files(study, tmp_path, monkeypatch):
     write_csv(study.monitors, tmp_path / "pm10.csv")
     study.region.to_file(tmp_path / "outline.geojson")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(choices, "_MOST_CELLS", 100)  # A coarse joint model is a quick one.
 
 
 @pytest.mark.parametrize(

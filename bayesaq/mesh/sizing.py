@@ -1,6 +1,6 @@
 """Meshes sized for a Matérn range, and how far a mesh's field is from the exact one."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import shapely
@@ -43,22 +43,23 @@ def _extent(plane: Plane, sites: np.ndarray, region: object) -> float:
     return diameter(np.concatenate([sites, as_places(bounds.reshape(-1, 2))]))
 
 
-def _build(
-    plane: Plane, sites: np.ndarray, region: object, edge: float, longest: float, **options: Any
-) -> Mesh:
-    extent = _extent(plane, sites, region)
-    margin = 2 * edge if region is not None else max(extent / 5, 2 * edge)
-    offset = margin, _rung(max(2 * longest, extent / 2))
-    return Mesh.build(plane.points(sites), region, edge, offset=offset, crs=plane.crs, **options)
+def _offset(
+    region: object, extent: float, edge: float, longest: float, share: float
+) -> tuple[float, float]:
+    """Without a region, the fine zone reaches this share of the extent past the sites."""
+    margin = 2 * edge if region is not None else max(share * extent, 2 * edge)
+    return margin, _rung(max(2 * longest, extent / 2))
 
 
 def mesh_for(
     plane: Plane, sites: np.ndarray, region: object, shortest: float, longest: float
 ) -> Mesh | None:
     """A mesh for ranges between two limits, or None if that takes too many vertices."""
-    edge = _rung(min(shortest / _EDGES, _extent(plane, sites, region) / 60))
+    extent = _extent(plane, sites, region)
+    edge = _rung(min(shortest / _EDGES, extent / 60))
+    offset, points = _offset(region, extent, edge, longest, 1 / 5), plane.points(sites)
     try:
-        return _build(plane, sites, region, edge, longest, min_angle=26, max_vertices=_MAX_VERTICES)
+        return Mesh.build(points, region, edge, None, offset, 26, _MAX_VERTICES, plane.crs)
     except TooManyVertices:
         return None
 
@@ -72,7 +73,8 @@ def mesh_under(
     cutoff = edge / 20
     while len(np.unique(np.round(sites / cutoff))) > _SEEDED_SITES:
         cutoff *= 2**0.25
-    return _build(plane, sites, region, edge, longest, cutoff=cutoff)
+    offset = _offset(region, extent, edge, longest, 0)
+    return Mesh.build(plane.points(sites), region, edge, cutoff, offset, crs=plane.crs)
 
 
 class Accuracy(NamedTuple):

@@ -115,6 +115,8 @@ class Density:
         self.seconds = design.cost.seconds  #: estimated, so that choices depend on the seed alone
         #: Whether it is worth looking for more modes than one. Thousands of sites leave one.
         self.restarts = design.in_site_space
+        #: Whether it is as cheap and as sound far from the mode as near it.
+        self.roomy = design.in_site_space and not design.propagated
         self.arguments = jax.device_put((program, design.target))
         self._workers = workers_for(design.layout.size, design.cost.memory)
         self.advance: Callable[[int], None] = lambda count: None

@@ -65,7 +65,8 @@ def _climb(
         start / scale,
         jac=True,
         method="L-BFGS-B",
-        bounds=[(-_BOUND / each, _BOUND / each) for each in scale],
+        # Within bounds the first step is the whole gradient, which may be far.
+        bounds=[(-_BOUND / each, _BOUND / each) for each in scale] if density.roomy else None,
         callback=stop_if_familiar,
         options={"gtol": tolerance, "ftol": 1e-13, "maxiter": 200, "maxcor": 20},
     )

@@ -20,9 +20,10 @@ from bayesaq.programs.terms import Gaussian, Instruments
 if TYPE_CHECKING:
     from bayesaq.posterior.likelihood import Likelihood
 
-#: The sweeps in one evaluation of the density. They start from the sites at the mode, and the
-#: marginal likelihood's error is of second order in what is left.
-SWEEPS = 3
+#: The usual and the most sweeps in one evaluation of the density. They start from the sites at
+#: the mode, and stop once the log likelihood moves so little. If it stays wild, it counts as zero.
+SWEEPS, _PATIENCE = 3, 14
+_STILL, _WILD = 0.03, 1.0
 _DAMPING = 0.8
 #: An outlier would want a negative precision. It gets this share of its cavity's.
 _LEAST_PRECISION = 1e-4
@@ -45,6 +46,13 @@ class Sweep(NamedTuple):
     left_out_means: Array  #: of its predictor
     better: Sites
     change: Array
+
+
+class _Progress(NamedTuple):
+    sites: Sites
+    value: Array
+    coefficients: Normal
+    moved: Array
 
 
 class Propagated(NamedTuple):
@@ -121,12 +129,17 @@ class Propagated(NamedTuple):
     def __call__(self, gaussian: Gaussian) -> tuple[Array, Normal]:
         """The log marginal likelihood, and the posterior of the coefficients."""
 
-        def step(sites: Sites, _: None) -> tuple[Sites, tuple[Array, Normal]]:
-            found = self.sweep(gaussian, sites)
-            return jax.lax.stop_gradient(found.better), (found.log_likelihood, found.coefficients)
+        def step(state: _Progress) -> _Progress:
+            found = self.sweep(gaussian, state.sites)
+            better, value = jax.lax.stop_gradient(found.better), found.log_likelihood
+            return _Progress(better, value, found.coefficients, jnp.abs(value - state.value))
 
-        results = jax.lax.scan(step, jax.tree.map(jnp.asarray, self.sites), length=SWEEPS)[1]
-        return jax.tree.map(lambda each: each[-1], results)
+        def go_on(state: _Progress, _: None) -> tuple[_Progress, None]:
+            return jax.lax.cond(state.moved > _STILL, step, lambda same: same, state), None
+
+        first = _Progress(self.sites, np.float64(1e300), gaussian.coefficients, np.float64(np.inf))
+        last = jax.lax.scan(go_on, jax.tree.map(jnp.asarray, first), length=_PATIENCE)[0]
+        return jnp.where(last.moved < _WILD, last.value, -np.inf), last.coefficients
 
     def settled(self, gaussian: Gaussian) -> Sweep:
         """Sweep until the sites stand still."""
