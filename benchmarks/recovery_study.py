@@ -16,6 +16,7 @@ from scipy import special, stats
 
 import bayesaq as aq
 from bayesaq.posterior.conditional import Part
+from bayesaq.posterior.quantiles import fit_quantile
 
 SITES, NEW, WIDTH, RANGE, FIELD_SD, SD, SLOPE = 80, 40, 100, 50, 0.6, 0.3, 0.5
 #: A reading's distribution given the predictor.
@@ -86,7 +87,11 @@ def coverage(case, trials):
 
     def work(trial):
         model, new = survey(case, trial)
-        fit = quick_posterior(model.calibrated(), trial)
+        fit = (
+            fit_quantile(model, quick_posterior(model.like(likelihood="normal"), trial))
+            if model.borrows
+            else quick_posterior(model, trial)
+        )
         predictive, slope = (
             fit.predictive,
             Part([], np.arange(model.rows.fixed.shape[1]) == 1, False),

@@ -154,3 +154,18 @@ def test_censoring_leaves_the_mean_unbiased_where_half_the_limit_does_not(tmp_pa
 def test_faulty_likelihoods_are_named(formula, likelihood, message):
     with pytest.raises(aq.InputError, match=message):
         aq.Model(formula, oracle.network(), likelihood=likelihood)
+
+
+def test_a_quantile_follows_noise_that_grows_and_survives_saving(tmp_path):
+    rng, data = (
+        np.random.default_rng(0),
+        pd.concat([oracle.network(sites=5)] * 10, ignore_index=True),
+    )
+    data["u"] = rng.uniform(0, 2, len(data))
+    data["z"] = 0.3 * data["site"].factorize()[0] + rng.normal(0, 0.1 + 0.4 * data["u"])
+    fit = aq.Model("z ~ u + iid(site)", data, likelihood="quantile(0.9)").fit(seed=1)
+    slope = fit.summary().loc["u"]
+    assert 0.2 < slope["lower"] < 0.4 * stats.norm.ppf(0.9) < slope["upper"]
+    assert (data["z"] < fit.predict()["median"]).mean() == pytest.approx(0.9, abs=0.03)
+    fit.save(tmp_path / "fit.nc")
+    assert_allclose(aq.load(tmp_path / "fit.nc").predict(data[:3]), fit.predict(data[:3]))

@@ -33,10 +33,11 @@ from bayesaq.posterior.mesh_design import MeshDesign, suits
 from bayesaq.posterior.mesh_predictive import MEMBERS, MeshPredictive
 from bayesaq.posterior.modes import Mode, find_modes
 from bayesaq.posterior.predictive import Predictive
+from bayesaq.posterior.quantiles import fit_quantile
 from bayesaq.posterior.rows import Rows
 from bayesaq.posterior.specification import Frozen, Specification
 from bayesaq.posterior.support import choose_support
-from bayesaq.posterior.tuning import quantile_scale, tune
+from bayesaq.posterior.tuning import tune
 from bayesaq.programs.program import split_sites
 from bayesaq.programs.terms import Gaussian
 from bayesaq.resources import blas_threads, check_memory
@@ -210,6 +211,8 @@ class Model(Specification):
     @cached_property
     def _pilot(self) -> tuple[Mode, np.ndarray]:
         """The mode under the exact kernel, and the Matérn ranges there and 1.5 sd above."""
+        if self.borrows:
+            return self.like(likelihood="normal")._pilot
         design = self._exact_design
         if design.propagated:
             design, mode, _ = tune(self.program, design)
@@ -263,7 +266,7 @@ class Model(Specification):
     def design(self) -> Design:
         """The rows, arranged for the solver that suits them."""
         design = self._arranged
-        if design.propagated:
+        if design.propagated and not self.borrows:
             design, self._start, _ = tune(self.program, design)
         return design
 
@@ -355,8 +358,10 @@ class Model(Specification):
 
         if self.latent:
             raise InputError("An explicit latent model is sampled by PyMC, and not by fit().")
-        if (calibrated := self.calibrated()) is not self:
-            return calibrated.sample(seed, method, draws, chains, progress)
+        if self.borrows:
+            plain = self.barriers is None and self.sizes_mesh
+            normal = self.like(likelihood="normal", mesh="exact" if plain else self._given_mesh)
+            return fit_quantile(self, normal.sample(seed, method, draws, chains, progress))
         fit = run(self)
         if not (self.sizes_mesh and fit.mesh_problems):
             return fit
@@ -373,17 +378,20 @@ class Model(Specification):
         del remeshed.design, remeshed._arranged
         return run(remeshed)
 
-    def calibrated(self) -> "Model":
-        """With a quantile's scale, if a formula leaves it open, fixed to give honest intervals."""
-        stated = callable(self.source) or self.noise_is_stated or "noise_sd" in self.given_priors
-        if stated or not isinstance(self.family, AsymmetricLaplace):
-            return self
-        design, calibrated = self.design, copy.copy(self)
-        residuals = (self.values - design.sweep.left_out_means) * np.sqrt(self.rows.weights)
-        calibrated._compile({"noise_sd": quantile_scale(residuals, self.family.level)})
-        for name in ("design", "first_run", "noise_is_stated", "_pilot"):
-            vars(calibrated).pop(name, None)
-        return calibrated
+    @property
+    def borrows(self) -> bool:
+        """Whether it is a quantile's, whose scale and hyperparameters a normal fit is to give."""
+        stated = callable(self.source) or "noise_sd" in self.given_priors
+        return isinstance(self.family, AsymmetricLaplace) and not stated
+
+    def with_noise(self, sd: float, mesh: Mesh | None) -> "Model":
+        """A copy whose default for the noise is this number."""
+        other = copy.copy(self)
+        other._compile({"noise_sd": sd})
+        for name in ("design", "_arranged", "_exact_design", "first_run", "noise_is_stated"):
+            vars(other).pop(name, None)
+        other.mesh = mesh
+        return other
 
     def log_likelihood(self, **parameters: float) -> float:
         """The log marginal likelihood of the transformed response, at the given hyperparameters.

@@ -43,7 +43,6 @@ class Sweep(NamedTuple):
     log_likelihood: Array
     coefficients: Normal
     log_densities: Array  #: of each reading given the others
-    left_out_means: Array  #: of its predictor
     better: Sites
     change: Array
 
@@ -121,7 +120,6 @@ class Propagated(NamedTuple):
             total,
             coefficients,
             each,
-            centre + self.offsets,
             better,
             jnp.where(used, change, 0).max(),
         )

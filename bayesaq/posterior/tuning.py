@@ -1,7 +1,6 @@
-"""Preparing a likelihood that is not normal: its sites at the mode, and a quantile's scale."""
+"""Preparing a likelihood that is not normal: its sites at the mode."""
 
 import numpy as np
-from scipy import stats
 
 from bayesaq.posterior import inference
 from bayesaq.posterior.density import Density, replay, starts
@@ -24,16 +23,3 @@ def tune(program: Program, design: Design) -> tuple[Design, Mode, Gaussian]:
             position, values = mode.position, density.points(mode.position[None]).values[0]
             run = replay(program, dict(zip(density.names, values, strict=True)))
         return design.warmed(run), mode, run
-
-
-def quantile_scale(residuals: np.ndarray, level: float) -> float:
-    """The asymmetric Laplace scale at which posterior variances equal sandwich ones.
-
-    That is ``p (1 - p)`` over the residuals' density at their quantile p. The density is a
-    difference quotient, with Hall and Sheather's bandwidth.
-    """
-    z = stats.norm.ppf(level)
-    width = (5.76 * stats.norm.pdf(z) ** 2 / (2 * z**2 + 1) / len(residuals)) ** (1 / 3)
-    low, high = max(level - width, 0), min(level + width, 1)
-    slope = np.ptp(np.quantile(residuals, [low, high])) / (high - low)
-    return float(level * (1 - level) * max(slope, 0.05 * residuals.std()))

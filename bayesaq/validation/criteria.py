@@ -51,10 +51,13 @@ def waic_and_dic(fit: Fit) -> dict[str, float]:
 
 
 def log_marginal_likelihood(fit: Fit, seed: int) -> float:
-    """By importance sampling from a proposal fitted to the draws. A point estimate has none."""
+    """By importance sampling from a proposal fitted to the draws. A point estimate has none.
+
+    Nor has a working likelihood.
+    """
     model, rng = fit.model, np.random.default_rng(seed)
     log_densities = fit.sample_stats["lp"].data.ravel()
-    if fit.method in ("mode", "exact"):
+    if fit.method in ("mode", "exact") or model.borrows:
         return float(log_densities[0]) if fit.method == "exact" else np.nan
     positions = fit.positions
     stride = len(positions) // 4000 + 1

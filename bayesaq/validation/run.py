@@ -36,6 +36,7 @@ def _forecasts(
     if isinstance(subject, Gaussian):
         size, memory = subject.model.design.layout.size, subject.model.design.cost.memory + 3e8
         # A point estimate has no draws to reweight, and one fold costs less than the whole fit.
+        refit = refit or subject.model.borrows
         if not refit and subject.method != "mode" and (len(folds) > 1 or subject.fit):
             fit = subject.fitted(seed)
             with blas_threads(size), progress.bar("Validating", _STEPS) as advance:
