@@ -1,8 +1,9 @@
 """The basin model as a formula, as a program, with heavy tails, and with explicit latents.
 
-Each measurement is a new process on one core, with an empty compilation cache.
+Each measurement is a new process on one core, with an empty compilation cache. All use the exact
+kernel, as the explicit model does, but for "meshed", which also sizes the default mesh.
 
-    python benchmarks/programs.py [formula program student_t explicit]
+    python benchmarks/programs.py [formula meshed program student_t explicit]
 """
 
 import json
@@ -58,17 +59,18 @@ def run(job):
     data, region = study["monitors"], study["region"]
     priors = aq.Model(study["basin"], data).priors
     start = time.process_time()
+    options = {"region": region, "mesh": None if job == "meshed" else "exact"}
     if job == "program":
-        model = aq.Model(study["basin"], data, region=region)
+        model = aq.Model(study["basin"], data, **options)
     else:
         likelihood = "student_t" if job == "student_t" else "normal"
-        model = aq.Model(FORMULA, data, region=region, priors=priors, likelihood=likelihood)
+        model = aq.Model(FORMULA, data, priors=priors, likelihood=likelihood, **options)
     ess = explicit(model) if job == "explicit" else model.fit(seed=1).summary()["ess"].min()
     return {"seconds": time.process_time() - start, "ess": float(ess)}
 
 
 def main(jobs):
-    for job in jobs or ("formula", "program", "student_t", "explicit"):
+    for job in jobs or ("formula", "meshed", "program", "student_t", "explicit"):
         with tempfile.TemporaryDirectory() as cache:
             found = measure(__file__, "--child", job, cache=cache)
         seconds, ess = found["seconds"], found["ess"]

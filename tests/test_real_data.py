@@ -1,6 +1,7 @@
 """Against sdmTMB and the papers. These need BAYESAQ_DATA."""
 
 import runpy
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -204,3 +205,35 @@ def test_the_published_studies_run(real_data, tmp_path, name):
     assert not fit.mesh_problems
     assert np.nanmin(surface["sd"]) > 0
     assert "The fit converged" in report.read_text(encoding="utf-8")
+
+
+@pytest.mark.slow
+def test_the_basin_is_one_model_written_three_ways(real_data):
+    import pymc as pm
+
+    from bayesaq import pymc as aqpm
+    from bayesaq import terms
+
+    study = runpy.run_path(str(MODELS / "basin/model.py"))
+    data, priors = study["monitors"], aq.Model(study["basin"], study["monitors"]).priors
+    with pm.Model():
+        p = {name: aqpm.prior(name, prior) for name, prior in priors.items()}
+        field = terms.matern(p["matern_range"], p["matern_sd"]) * terms.ar1("year", p["matern_rho"])
+        readings = terms.normal("log(pm10)", terms.rw1("year", p["rw1_sd"]) + field, p["noise_sd"])
+        model = aqpm.observe(readings, data, mesh="exact")
+        trace = pm.sample(1000, tune=300, chains=1, nuts_sampler="numpyro", random_seed=1)
+    with warnings.catch_warnings(action="ignore", category=aq.ConvergenceWarning):
+        fits = [aqpm.to_fit(model, trace)]
+    fits += [aq.Model(study["basin"], data, mesh="exact").fit(seed=1)]
+    ours = aq.Model(model.formula, data, priors=priors, mesh="exact").fit(seed=2).summary()
+    for fit in fits:
+        gaps = (fit.summary()["mean"] - ours["mean"]).abs() / ours["sd"]
+        assert gaps.max() < 0.2
+
+
+@pytest.mark.slow
+def test_heavy_tails_predict_the_basin_better(basin):
+    fits = basin, basin.model.like(likelihood="student_t").fit(seed=1)
+    normal, heavy = (aq.cross_validate(fit, "row", seed=1).scores for fit in fits)
+    assert heavy["log_score"] < normal["log_score"] - 0.05
+    assert 0.93 < heavy["coverage"] < 0.97
