@@ -18,6 +18,7 @@ from numpyro import distributions
 from numpyro.distributions import constraints
 from pymc.distributions import transforms
 from pymc.sampling.jax import get_jaxified_graph
+from pytensor.graph.basic import Variable
 from pytensor.graph.replace import clone_replace
 
 from bayesaq.algebra.arrays import Array, cholesky
@@ -98,9 +99,7 @@ def _program(observed: Observed) -> tuple[Callable[[], Observed], list[Any]]:
         raise InputError("Pass a likelihood of bayesaq.terms, such as terms.normal(...).")
     context = pm.modelcontext(None)
     variables = list(context.free_RVs)
-    symbols = list(
-        {id(x): x for x in observed.numbers() if isinstance(x, pytensor.Variable)}.values()
-    )
+    symbols = list({id(x): x for x in observed.numbers() if isinstance(x, Variable)}.values())
     supports, point = [_support(context, each) for each in variables], context.initial_point()
     starts = [
         np.asarray(distributions.biject_to(support)(point[context.rvs_to_values[each].name]))

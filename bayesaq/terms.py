@@ -12,6 +12,7 @@ A program returns one of the likelihoods at the end of this module::
 from collections.abc import Mapping
 from typing import Any
 
+from bayesaq.errors import InputError
 from bayesaq.programs.parts import Observed, Piece, Product, Terms, as_terms, quote
 
 __all__ = [
@@ -115,6 +116,8 @@ def offset(text: str) -> Terms:
 
 
 def _model(name: str, response: str, predictor: Any, rest: Coefficients, **given: Any) -> Observed:
+    if not isinstance(response, str):
+        raise InputError('A likelihood takes the response as text first, such as "log(pm10)".')
     values: dict[str, Any] = {key: given.pop(key) for key in ("sd", "df") if key in given}
     keys = {"known_sd": "sd"}
     options = ", ".join(f"{keys.get(k, k)}={x!r}" for k, x in given.items() if x is not None)

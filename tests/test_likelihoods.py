@@ -69,6 +69,10 @@ def test_propagation_equals_importance_sampling_on_the_explicit_predictor(case):
     jacobian = np.log(data["z"]).sum() if case == "gamma" else 0
     assert abs(fit.sample_stats["lp"][0, 0] - jacobian - evidence) < 0.06
 
+    if case.startswith("quantile"):
+        with pytest.raises(aq.InputError, match="nothing of new readings"):
+            fit.predict(new, target="measurement")
+        return
     readings = CASES[case](rng.choice(f[:, -1], 100_000, p=weights)).rvs(random_state=rng)
     predicted = fit.predict(new, target="measurement", level=0.8, thresholds=0.5).iloc[0]
     assert abs(predicted["mean"] - readings.mean()) < 0.04 * readings.std()
@@ -135,6 +139,18 @@ def test_censoring_leaves_the_mean_unbiased_where_half_the_limit_does_not(tmp_pa
     assert_allclose(aq.load(tmp_path / "fit.nc").predict(data[:3]), fit.predict(data[:3]))
 
 
+def test_counts_are_scored_as_counts():
+    data = pd.concat([oracle.network(sites=5)] * 4, ignore_index=True)
+    data["n"] = np.random.default_rng(0).poisson(3, len(data))
+    fit = aq.Model("n ~ 1", data, likelihood="poisson", priors={"Intercept": np.log(3)}).fit()
+    found = aq.cross_validate(fit, n_folds=2).predictions
+    steps = np.arange(40)[:, None]
+    squares = (stats.poisson(3).cdf(steps) - (steps >= data["n"].to_numpy())) ** 2
+    assert_allclose(found["crps"], squares.sum(axis=0), atol=1e-4)
+    assert_allclose(found["log_score"], -stats.poisson(3).logpmf(data["n"]), atol=1e-4)
+    assert stats.kstest(found["pit"], "uniform").pvalue > 0.01
+
+
 @pytest.mark.parametrize(
     ("formula", "likelihood", "message"),
     [
@@ -167,5 +183,6 @@ def test_a_quantile_follows_noise_that_grows_and_survives_saving(tmp_path):
     slope = fit.summary().loc["u"]
     assert 0.2 < slope["lower"] < 0.4 * stats.norm.ppf(0.9) < slope["upper"]
     assert (data["z"] < fit.predict()["median"]).mean() == pytest.approx(0.9, abs=0.03)
+    assert aq.cross_validate(fit, "row", 2).scores["below"] == pytest.approx(0.9, abs=0.04)
     fit.save(tmp_path / "fit.nc")
     assert_allclose(aq.load(tmp_path / "fit.nc").predict(data[:3]), fit.predict(data[:3]))

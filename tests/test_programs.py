@@ -12,6 +12,7 @@ from scipy import stats
 import bayesaq as aq
 from bayesaq import terms
 from bayesaq.posterior.density import Density, replay, starts
+from bayesaq.resources import threaded
 
 DATA = oracle.network()
 
@@ -120,6 +121,8 @@ def normal(predictor, sd=1.0, **options):
         (lambda data: None, "takes no arguments"),
         (normal(lambda: terms.matern(aq.PCRange(3))), "through numpyro.sample first"),
         (normal(lambda: terms.matern(10), aq.PCSd(1)), "through numpyro.sample first"),
+        (normal(lambda: terms.matern(10, aq.PCSd(1))), "through numpyro.sample first"),
+        (normal(lambda: terms.matern(numpyro.sample("r", dist.Normal(1)))), "be negative"),
         (normal(lambda: terms.ar1("t", 1.5)), "'ar1_rho' the value 1.5"),
         (normal(lambda: terms.matern(10) * terms.matern(20)), "multiplies two fields"),
         (normal(lambda: terms.rw1("t") + terms.rw1("t")), "cannot be told apart"),
@@ -135,6 +138,22 @@ def normal(predictor, sd=1.0, **options):
 def test_a_faulty_program_is_told_what_is_wrong(program, message):
     with pytest.raises(aq.InputError, match=message):
         aq.Model(program, DATA)
+
+
+def test_a_program_with_other_numbers_does_not_load_a_fit(tmp_path):
+    def program(scale):
+        return normal(lambda: terms.iid("site", scale * numpyro.sample("sd", aq.PCSd(1))))
+
+    aq.Model(program(1), DATA).fit(method="mode").save(tmp_path / "fit.nc")
+    with pytest.raises(aq.InputError, match="gives other numbers"):
+        aq.load(tmp_path / "fit.nc", program(2))
+
+
+def test_threads_do_not_share_their_parameters():
+    program = aq.Model("z ~ iid(site)", DATA).program
+    sds = np.linspace(0.1, 2, 3000)
+    runs = threaded(lambda sd: replay(program, {"iid_sd": sd, "noise_sd": sd}), sds, 4)
+    assert_allclose([run.terms[0].sd for run in runs], sds)
 
 
 def test_a_term_that_is_the_noise_is_refused():

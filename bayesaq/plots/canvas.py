@@ -46,8 +46,9 @@ def draw_outline(ax: Axes, polygons: np.ndarray, colour: str = INK) -> None:
 def draw_sites(ax: Axes, sites: np.ndarray, colour: str = "white") -> None:
     """Draw places as dots."""
     sites = np.unique(sites)
-    size = float(np.clip(1500 / max(len(sites), 1), 3, 16))
-    ax.scatter(sites.real, sites.imag, size, colour, edgecolors=INK, linewidths=0.6, zorder=3)
+    size = min(1500 / max(len(sites), 1), 16)  # Together they hide the same share of any map.
+    rim = min(size / 5, 0.6)
+    ax.scatter(sites.real, sites.imag, size, colour, edgecolors=INK, linewidths=rim, zorder=3)
 
 
 def draw_scale(ax: Axes) -> None:

@@ -15,7 +15,7 @@ from numpyro.distributions import biject_to
 
 from bayesaq.algebra.arrays import Array, jit
 from bayesaq.posterior.design import Design
-from bayesaq.programs.program import gather_sites, is_latent, split_sites
+from bayesaq.programs.program import RUNNING, gather_sites, is_latent, split_sites
 from bayesaq.programs.terms import Gaussian, Program
 from bayesaq.resources import threaded, workers_for
 
@@ -26,8 +26,9 @@ _REACH = 30.0
 
 def _sample_sites(program: Program) -> dict[str, Any]:
     """The program's parameters, at their starting values."""
-    started = handlers.substitute(program, data=program.starts)
-    return {n: site for n, site in handlers.trace(started).get_trace().items() if is_latent(site)}
+    with RUNNING:
+        trace = handlers.trace(handlers.substitute(program, data=program.starts)).get_trace()
+    return {name: site for name, site in trace.items() if is_latent(site)}
 
 
 def starts(program: Program) -> dict[str, float]:
@@ -37,7 +38,8 @@ def starts(program: Program) -> dict[str, float]:
 
 def replay(program: Program, values: Mapping[str, float]) -> Gaussian:
     """Run a program with given hyperparameters."""
-    return handlers.substitute(program, data=gather_sites(program.starts, values))()
+    with RUNNING:
+        return handlers.substitute(program, data=gather_sites(program.starts, values))()
 
 
 class Point(NamedTuple):
@@ -63,7 +65,7 @@ def evaluate(program: Program, likelihood: Any, position: Array, noise: Array) -
         jacobians.append(transform.log_abs_det_jacobian(free, value).sum())
         return value
 
-    with handlers.trace() as trace, handlers.substitute(substitute_fn=constrain):
+    with RUNNING, handlers.trace() as trace, handlers.substitute(substitute_fn=constrain):
         gaussian = program()
     sites = [site for site in trace.values() if site["type"] == "sample"]
     log_prior = sum(jnp.sum(x["fn"].log_prob(x["value"]) * (x["scale"] or 1)) for x in sites)
@@ -95,7 +97,8 @@ def positions_of(program: Program, values: Array) -> Array:
             n: x.reshape(jnp.shape(begin[n]))
             for n, x in zip(begin, jnp.split(numbers, ends), strict=True)
         }
-        trace = handlers.trace(handlers.substitute(program, data=given)).get_trace()
+        with RUNNING:
+            trace = handlers.trace(handlers.substitute(program, data=given)).get_trace()
         inverses = {name: biject_to(trace[name]["fn"].support).inv for name in begin}
         moves = [
             free(given[n]) - jnp.nan_to_num(free(begin[n]), nan=0.0) for n, free in inverses.items()

@@ -379,10 +379,15 @@ class Model(Specification):
         return run(remeshed)
 
     @property
+    def quantile(self) -> float | None:
+        """The level of the quantile that the predictor is, if it is one."""
+        return self.family.level if isinstance(self.family, AsymmetricLaplace) else None
+
+    @property
     def borrows(self) -> bool:
         """Whether it is a quantile's, whose scale and hyperparameters a normal fit is to give."""
         stated = callable(self.source) or "noise_sd" in self.given_priors
-        return isinstance(self.family, AsymmetricLaplace) and not stated
+        return bool(self.quantile) and not stated
 
     def with_noise(self, sd: float, mesh: Mesh | None) -> "Model":
         """A copy whose default for the noise is this number."""

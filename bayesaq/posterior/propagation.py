@@ -91,6 +91,8 @@ class Propagated(NamedTuple):
         )
         mean = (values + variances * pulls)[self.cells]
         variance = (variances - variances**2 * (pulls**2 - 2 * slopes))[self.cells]
+        # A predictor that is known already, as with all its covariates zero, keeps its site.
+        free = used & (variance > 1e-10 * variances[self.cells])
         variance = jnp.where(used, jnp.maximum(variance, 1e-12 * variances[self.cells]), 1)
         precisions, shifts = (each * used for each in sites)
         spread = variance / jnp.maximum(1 - precisions * variance, 1e-9)
@@ -109,7 +111,7 @@ class Propagated(NamedTuple):
         bend = jnp.minimum((slope**2 - 2 * widening) * spread, 1 - 1e-9)
         precision = jnp.maximum(bend / (1 - bend), _LEAST_PRECISION) / spread
         wanted = precision, precision * centre + slope * (1 + precision * spread)
-        better = Sites(*(x + _DAMPING * used * (y - x) for x, y in zip(sites, wanted, strict=True)))
+        better = Sites(*(x + _DAMPING * free * (y - x) for x, y in zip(sites, wanted, strict=True)))
 
         imitated = (jnp.log(variance / spread) + mean**2 / variance - centre**2 / spread) / 2
         total += (jnp.log(2 * np.pi * variances) + values**2 / variances).sum() / 2
@@ -121,7 +123,7 @@ class Propagated(NamedTuple):
             coefficients,
             each,
             better,
-            jnp.where(used, change, 0).max(),
+            jnp.where(free, change, 0).max(),
         )
 
     def __call__(self, gaussian: Gaussian) -> tuple[Array, Normal]:

@@ -74,7 +74,11 @@ class Request:
                     "A term is on the model's scale and has no noise. Leave out scale= and target=."
                 )
 
-        response = fit.model.response
+        response, quantile = fit.model.response, fit.model.quantile
+        if quantile and target == "measurement":
+            raise InputError("A quantile's model says nothing of new readings. Leave out target=.")
+        named = "probability" if response.transform == "logit" else "expected count"
+        named = f"{quantile:g} quantile" if quantile else named if response.counts else target
         if response.counts and target == "measurement":
             if scale == "model":
                 raise InputError("A count has no model's scale. Leave out scale= or target=.")
@@ -82,7 +86,7 @@ class Request:
         quantity = response.column if scale == "data" else str(response)
         attributes = {
             "quantity": quantity if term is None else f"{term} term of {quantity}",
-            "target": target if term is None else "term",
+            "target": "term" if term else named if target == "concentration" else target,
             "scale": scale,
             "level": level,
         }

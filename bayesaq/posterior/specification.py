@@ -152,7 +152,7 @@ class Specification:
         )
         naming = partial(written.named_values, parts)
         values = naming(observed)
-        written.check_values(values, covariates.names)
+        written.check_values(values, naming(written.first_run(self.source, 0)[0]), covariates.names)  # type: ignore[arg-type]
         structure = self._structure([name for name in covariates.names if name in values], frozen)
         self.priors = {name: site["fn"] for name, site in sites.items()}
         begin = {name: np.asarray(site["value"], float) for name, site in sites.items()}

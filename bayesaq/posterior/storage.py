@@ -6,6 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 import geopandas as gpd
+import jax
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -42,6 +43,12 @@ def pack(table: gpd.GeoDataFrame) -> xr.Dataset:
 def unpack(group: xr.Dataset) -> gpd.GeoDataFrame:
     """The inverse of `pack`."""
     return gpd.read_parquet(io.BytesIO(group["geoparquet"].to_numpy().tobytes()))
+
+
+def _numbers(fit: Fit) -> np.ndarray:
+    """All that the program gives at a few of the draws, by which it is known again."""
+    runs = fit.model.runs(fit.hyperparameters.to_numpy()[fit.support[:3]])
+    return np.concatenate([np.ravel(each) for each in jax.tree.leaves(runs)])
 
 
 def groups_of(fit: Fit) -> dict[str, xr.Dataset]:
@@ -89,6 +96,8 @@ def groups_of(fit: Fit) -> dict[str, xr.Dataset]:
         groups["region"] = pack(gpd.GeoDataFrame(geometry=model.region))
     if model.barriers is not None:
         groups["barriers"] = pack(gpd.GeoDataFrame(geometry=model.barriers))
+    if written:
+        groups["fit"]["numbers"] = "number", _numbers(fit)
     if fit.latents is not None:
         groups["fit"]["latents"] = ("member", "row"), fit.latents
     if model.mesh is not None:
@@ -142,7 +151,7 @@ def restore(groups: dict[str, xr.Dataset], program: Any) -> Fit:
     draws = zip(description["parameters"], arrays["posterior"].to_numpy(), strict=True)
     posterior = xr.Dataset({name: (("chain", "draw"), x) for name, x in draws}, statistics.coords)
     support = arrays["support"].to_numpy()
-    return Fit(
+    fit = Fit(
         model,
         posterior,
         statistics,
@@ -152,3 +161,8 @@ def restore(groups: dict[str, xr.Dataset], program: Any) -> Fit:
         description["problems"],
         arrays["latents"].to_numpy() if "latents" in arrays else None,
     )
+    if program:
+        now, then = _numbers(fit), arrays["numbers"].to_numpy()
+        if now.shape != then.shape or not np.allclose(now, then, rtol=1e-7, atol=1e-12):
+            raise InputError("The program is not the one that was fitted: it gives other numbers.")
+    return fit

@@ -51,12 +51,16 @@ class Observation:
         expression = Expression(text if "(" in text else f"{text.replace('-', '_')}()")
         given = (expression.function or text).lower()
         name, first = _SYNONYMS.get(given, (given, "level"))
-        check_choice("likelihood", name, FAMILIES)
+        check_choice("likelihood", given, [*FAMILIES, *_SYNONYMS])
         call, (kind, allowed) = expression.tree, FAMILIES[name]
         assert isinstance(call, ast.Call)
         nodes = dict(zip([first, "more"], call.args, strict=False))
         nodes |= {str(keyword.arg): keyword.value for keyword in call.keywords}
-        if set(nodes) - set(allowed) or (given == "censored" and not nodes):
+        if given == "censored" and "limit" not in nodes:
+            raise InputError(
+                "censored() takes the column of detection limits, as in censored(mdl)."
+            )
+        if set(nodes) - set(allowed):
             wanted = listing([f"{each}=" for each in allowed]) or "nothing"
             raise InputError(f"The likelihood is {text!r}, but {given}() takes {wanted}.")
         if name == "quantile":

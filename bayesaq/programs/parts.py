@@ -100,6 +100,9 @@ class Terms:
 
     __rmul__ = __mul__
 
+    def __truediv__(self, other: Any) -> "Terms":
+        return self * (1 / other)
+
     def named(self, name: str) -> "Terms":
         """Under the name by which `Fit.predict` and `Fit.trends` know it."""
         return Terms(tuple(replace(each, name=name) for each in self.products))
@@ -120,7 +123,10 @@ def _spread(value: Any, names: list[str], about: str) -> dict[str, Any]:
     if isinstance(value, Distribution) or not np.ndim(value):
         return dict.fromkeys(names, value)
     if np.shape(value) != (len(names),):
-        raise InputError(f"{about} has shape {np.shape(value)}, for {quoted(names, 20)}.")
+        raise InputError(
+            f"A value has shape {np.shape(value)}, where {about} takes {len(names)}, for "
+            f"{quoted(names, 20)}. Write a column as terms.covariate('name')."
+        )
     return dict(zip(names, value, strict=True))
 
 
@@ -179,6 +185,9 @@ class Observed:
         self, formula: Formula, covariates: Covariates, observation: Observation
     ) -> dict[str, Any]:
         """Its numbers, by the names that the formula gives them."""
+        scales = (x for each in self.predictor.products if each.pieces for x in each.scales)
+        if any(isinstance(each, Distribution) for each in scales):
+            raise InputError("An sd must be a number. Pass a prior through numpyro.sample first.")
         values = {
             spec.sd: prod(each.scales)
             for spec, each in zip(formula.bases, self._products(True), strict=True)
@@ -199,7 +208,7 @@ class Observed:
                 own = _spread(
                     prod(each.scales[1:], start=each.scales[0]),
                     covariates.columns(each.text()),
-                    each.text(),
+                    each.text() if each.covariates else "the intercept",
                 )
                 values |= {n: values[n] + x if n in values else x for n, x in own.items()}
         if unknown := set(self.coefficients) - set(covariates.names):

@@ -1,5 +1,6 @@
 """The NumPyro program that a formula stands for."""
 
+import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
@@ -17,6 +18,9 @@ from bayesaq.programs.priors import PCRange, PCRho, PCSd
 from bayesaq.programs.structure import Structure
 from bayesaq.programs.terms import Gaussian
 from bayesaq.wording import quoted
+
+#: NumPyro keeps one stack of handlers for all threads, so only one may run a program at a time.
+RUNNING = threading.RLock()
 
 
 def bounds(prior: distributions.Distribution) -> tuple[float, float]:

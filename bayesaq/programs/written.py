@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import jax
@@ -15,7 +16,7 @@ from bayesaq.programs.covariates import Covariates
 from bayesaq.programs.formula import Formula
 from bayesaq.programs.likelihoods import Observation
 from bayesaq.programs.parts import Observed
-from bayesaq.programs.program import gather_sites, is_latent, split_sites
+from bayesaq.programs.program import RUNNING, gather_sites, is_latent, split_sites
 from bayesaq.programs.structure import Structure
 from bayesaq.programs.terms import Gaussian
 from bayesaq.wording import quoted
@@ -25,7 +26,7 @@ MOST_PARAMETERS = 60
 _PRIOR_DRAWS = 41
 
 
-def _median(site: dict[str, Any]) -> Array:
+def _from_prior(share: float, site: dict[str, Any]) -> Array:
     if not is_latent(site):
         return None
     prior, name = site["fn"], site["name"]
@@ -39,12 +40,18 @@ def _median(site: dict[str, Any]) -> Array:
         )
     if "start" in site["infer"]:
         return site["infer"]["start"]
-    return np.median(prior.sample(jax.random.key(0), (_PRIOR_DRAWS,)), axis=0)
+    return np.quantile(prior.sample(jax.random.key(0), (_PRIOR_DRAWS,)), share, axis=0)
 
 
-def first_run(function: Callable[[], Any]) -> tuple[Observed, dict[str, dict[str, Any]]]:
-    """What a program returns at its priors' medians, and its sample sites."""
-    with handlers.trace() as trace, handlers.substitute(substitute_fn=_median):
+def first_run(
+    function: Callable[[], Any], share: float = 0.5
+) -> tuple[Observed, dict[str, dict[str, Any]]]:
+    """What a program returns at a quantile of its priors, and its sample sites."""
+    with (
+        RUNNING,
+        handlers.trace() as trace,
+        handlers.substitute(substitute_fn=partial(_from_prior, share)),
+    ):
         try:
             result = function()
         except TypeError as error:
@@ -76,8 +83,10 @@ def named_values(
     return observed.values(*parts)
 
 
-def check_values(values: Mapping[str, Any], coefficients: list[str]) -> None:
-    """Refuse a range, an sd or a rho that is impossible at the priors' medians."""
+def check_values(
+    values: Mapping[str, Any], lowest: Mapping[str, Any], coefficients: list[str]
+) -> None:
+    """Refuse a range, an sd or a rho that is impossible at the priors' medians or lower ends."""
     for name, value in values.items():
         if name in coefficients:
             if (
@@ -91,7 +100,11 @@ def check_values(values: Mapping[str, Any], coefficients: list[str]) -> None:
                 f"{name!r} must be a number. Pass a prior through numpyro.sample first."
             )
         high = 1 if name.endswith("_rho") else np.inf
-        if not name.endswith(("_axial", "_diagonal")) and not 0 < float(value) < high:
+        if name.endswith(("_axial", "_diagonal")):
+            continue
+        if float(lowest[name]) < 0:
+            raise InputError(f"The program lets {name!r} be negative. Give it a positive prior.")
+        if not 0 < float(value) < high:
             raise InputError(
                 f"At its priors' medians the program gives {quoted([name])} the value "
                 f"{float(value):g}, which must be between 0 and {high:g}."
@@ -133,7 +146,8 @@ class WrittenProgram:
 def _deterministic(program: WrittenProgram, draws: dict[str, Array]) -> dict[str, Array]:
     def one(values: dict[str, Array]) -> dict[str, Array]:
         given = handlers.substitute(program.function, gather_sites(program.starts, values))
-        trace = handlers.trace(given).get_trace()
+        with RUNNING:
+            trace = handlers.trace(given).get_trace()
         return {name: x["value"] for name, x in trace.items() if x["type"] == "deterministic"}
 
     return jax.vmap(one)(draws)

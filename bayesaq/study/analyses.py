@@ -13,6 +13,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 import bayesaq as aq
+from bayesaq.data.columns import match_column
 from bayesaq.exploration.readings import Readings
 from bayesaq.geography.layers import as_layer
 from bayesaq.preferential.joint import check_siting
@@ -40,7 +41,11 @@ Analysis: TypeAlias = Callable[[aq.Fit], Chapter]
 
 
 def _exploration(model: aq.Model) -> Analysis:
-    data, response, time = model.data, str(model.response), next(iter(model.times.columns), None)
+    own, time = model.response, next(iter(model.times.columns), None)
+    data = model.data.assign(
+        **{str(match_column(model.data, own.column)): own.observed(model.data)}
+    )
+    response = own.column if own.counts else own.text
     times = len(Readings.of(data, response, time).network.times)
     variogram = aq.variogram(data, response, time=time)
     chapter = Chapter("Exploration", [variogram.plot])
@@ -57,6 +62,8 @@ def _exploration(model: aq.Model) -> Analysis:
 
 
 def _comparison(model: aq.Model, formulas: dict[str, str], seed: int) -> Analysis:
+    if model.quantile:
+        raise aq.InputError("A quantile has no information criteria. Drop [comparison].")
     rivals, mesh = {}, "exact" if model.barriers is None else None
     for name, formula in formulas.items():
         known = model.like(formula=formula, priors=None).priors

@@ -28,6 +28,7 @@ def _held_out(validations: Mapping[str, Validation]) -> pd.DataFrame:
     """Scores with standard errors, and paired differences from the best model."""
     scores = pd.DataFrame({name: each.scores for name, each in validations.items()}).T
     proper = "crps" if scores["crps"].notna().all() else "rmse"
+    proper = "pinball" if "pinball" in scores else proper
     best, rows = validations[scores[proper].idxmin()], {}
 
     def losses(validation: Validation) -> dict[str, pd.Series]:
@@ -53,7 +54,7 @@ def _held_out(validations: Mapping[str, Validation]) -> pd.DataFrame:
             if score in ("rmse", "crps"):
                 row[f"{score}_diff"] = validation.scores[score] - best.scores[score]
                 row[f"{score}_diff_se"] = _error_of_mean(values - losses(best)[score], best.sites)
-        rows[name] = row | validation.scores[["r2", "baseline_rmse"]].to_dict()
+        rows[name] = row | validation.scores.filter(["r2", "baseline_rmse", "pinball"]).to_dict()
     return pd.DataFrame(rows).T.sort_values(proper)
 
 
@@ -128,7 +129,11 @@ def compare(*models: Any, folds: Any = "site", seed: int = 0, **options: Any) ->
                 f'{first.response} and {other.response} have no scale in common but scale="data".'
             )
 
-    gaussian = {name: each for name, each in subjects.items() if isinstance(each, Gaussian)}
+    gaussian = {
+        name: each
+        for name, each in subjects.items()
+        if isinstance(each, Gaussian) and not each.model.quantile
+    }
     tables = []
     if folds is not None:
         options.setdefault(

@@ -36,7 +36,7 @@ def _forecasts(
     if isinstance(subject, Gaussian):
         size, memory = subject.model.design.layout.size, subject.model.design.cost.memory + 3e8
         # A point estimate has no draws to reweight, and one fold costs less than the whole fit.
-        refit = refit or subject.model.borrows
+        refit = refit or not subject.has_shortcuts
         if not refit and subject.method != "mode" and (len(folds) > 1 or subject.fit):
             fit = subject.fitted(seed)
             with blas_threads(size), progress.bar("Validating", _STEPS) as advance:
@@ -102,6 +102,8 @@ def _describe(
     covered = (table["lower"] <= reachable) & (reachable <= table["upper"])
     with np.errstate(invalid="ignore"):
         scores = score_rows(mixture, response, observed)
+    if not mixtures and all(each.scored for each in forecasts):
+        scores = dict(pd.concat([each.table for each in forecasts], ignore_index=True)[[*scores]])
     return table.assign(**scores, covered=covered.astype(float).where(table["lower"].notna()))
 
 
@@ -190,6 +192,10 @@ def cross_validate(
     table = _describe(forecasts, shown, values[rows], level)
     if subject.response.limit:
         _censor(table, subject.response.censored(subject.data)[rows], values[rows], seed)
+    if isinstance(subject, Gaussian) and (share := subject.model.quantile):
+        gaps = values[rows] - table["median"]
+        table[["pit", "crps", "log_score", "covered"]] = np.nan
+        table["pinball"], table["below"] = gaps * (share - (gaps < 0)), 1.0 * (gaps < 0)
     table.insert(0, "observed", values[rows])
     table.insert(1 + len(STATISTICS), "fold", made.index.repeat(made["tested"]))
     baseline = zip(*inverse_distance(network, values, splits), strict=True)

@@ -1,5 +1,7 @@
 """Scores of held-out predictions: row by row, and summed up. For proper scores, lower is better."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from scipy import special
@@ -10,6 +12,8 @@ from bayesaq.programs.response import Response
 LEVELS = (0.5, 0.8, 0.9)
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(28)
 _STRIDE = 1024
+#: The CRPS of a count is a sum, which is exact if each side has no more terms than this.
+_PIECES = 16
 
 
 def crps(mixture: Mixture, response: Response, observed: np.ndarray) -> np.ndarray:
@@ -52,6 +56,25 @@ def score_rows(mixture: Mixture, response: Response, observed: np.ndarray) -> di
         pit = 1 - some.above(response.forward(values))
         pieces.append([pit, crps(some, response, values), log_score(some, response, values)])
     return dict(zip(["pit", "crps", "log_score"], np.hstack(pieces), strict=True))
+
+
+def score_counts(counts: Any, observed: np.ndarray, level: float, seed: Any) -> pd.DataFrame:
+    """The statistics and scores of `Counts`. The PIT is drawn at random within its jump."""
+    shares = {"median": 0.5, "lower": (1 - level) / 2, "upper": (1 + level) / 2}
+    table = pd.DataFrame(dict(zip(["mean", "sd"], counts.moments(), strict=True)))
+    table = table.assign(**{name: counts.quantile(share) for name, share in shares.items()})
+    beyond = counts.above(observed)
+    mass = counts.above(observed - 1) - beyond
+    table["pit"] = 1 - beyond - mass * np.random.default_rng(seed).random(len(mass))
+    table["log_score"], table["crps"] = -np.log(np.maximum(mass, 1e-300)), 0.0
+
+    low = np.minimum(counts.quantile(0.003), observed)
+    high = np.maximum(counts.quantile(0.997), observed) + 1
+    for start, stop, step in ((low, observed, 1), (observed, high, 0)):
+        edges = np.round(np.linspace(start, stop, _PIECES + 1))
+        for first, width in zip(edges, np.diff(edges, axis=0), strict=False):
+            table["crps"] += width * (counts.above(first + (width - 1) // 2) - step) ** 2
+    return table
 
 
 def _ratio(top: float, bottom: float) -> float:
@@ -121,4 +144,6 @@ def summarise(table: pd.DataFrame, level: float) -> pd.Series:
         "baseline_mae": (table["baseline"] - observed).abs().mean(),
         "baseline_r2": _r2(observed, table["baseline"]),
     }
+    if "pinball" in table:  # The predictions are of a quantile, and not of the readings.
+        scores |= dict(table[["pinball", "below"]].mean()) | {"interval_score": np.nan}
     return pd.Series(scores, dtype=float)

@@ -17,6 +17,7 @@ from bayesaq.posterior.fit import Fit
 from bayesaq.posterior.model import Model
 from bayesaq.programs.formula import parse_response
 from bayesaq.programs.response import Response
+from bayesaq.validation.scores import score_counts
 from bayesaq.wording import quoted
 
 
@@ -34,6 +35,7 @@ class Forecast:
     mixture: Mixture | None = None
     table: pd.DataFrame | None = None
     problems: tuple[str, ...] = ()
+    scored: bool = False  #: whether the table has the scores too
 
 
 class Subject:
@@ -89,6 +91,10 @@ class Gaussian(Subject):
         self.fit = source if isinstance(source, Fit) else None
         model = source.model if isinstance(source, Fit) else source
         super().__init__(model, model.table, model.response)
+        if model.family.discrete:
+            self.response = Response(model.response.column)
+        #: Whether one fit can stand for the folds' own.
+        self.has_shortcuts = not (model.family.discrete or model.quantile)
         self.time = next(iter(model.times.columns), None)
         self.method = (
             self.fit.method if self.fit and self.fit.method in ("mode", "nuts") else "auto"
@@ -109,8 +115,12 @@ class Gaussian(Subject):
         ):
             model = self.model.subset(train, mesh="exact")  # Its own mesh would not reach them.
         fit = model.sample(seed, self.method, None, 4, progress=False)
-        mixture = fit.predictive.mixture(fit.model.encode(places), "measurement", lambda _: None)
-        return Forecast(mixture, problems=tuple(fit.problems))
+        target = None if model.quantile else "measurement"
+        found = fit.predictive.mixture(fit.model.encode(places), target, lambda _: None)
+        if model.family.discrete:
+            table = score_counts(found, self.readings[test], level, [seed, *test[:1]])
+            return Forecast(table=table, problems=tuple(fit.problems), scored=True)
+        return Forecast(found, problems=tuple(fit.problems))
 
 
 class Regressor(Subject):
@@ -154,8 +164,7 @@ def as_subject(
         own = model.model if isinstance(model, Fit) else model
         if own.latent:
             raise InputError("An explicit latent model cannot be refitted. Use pymc.observe.")
-        counted = Response(own.response.column)
-        return Subject(own, own.table, counted) if own.family.discrete else Gaussian(model)
+        return Gaussian(model)
     if hasattr(model, "naive"):
         raise InputError("Held-out monitors cannot judge a correction. Pass its naive fit.")
     if all(hasattr(model, name) for name in ("data", "response", "subset", "fit")):
