@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 #: The usual and the most sweeps in one evaluation of the density. They start from the sites at
 #: the mode, and stop once the log likelihood moves so little. If it stays wild, it counts as zero.
 SWEEPS, _PATIENCE = 3, 14
-_STILL, _WILD = 0.03, 1.0
+_STILL, _WILD = 0.1, 1.0
 _DAMPING = 0.8
 #: An outlier would want a negative precision. It gets this share of its cavity's.
 _LEAST_PRECISION = 1e-4
