@@ -115,6 +115,7 @@ def test_corrected_predictions_do_not_depend_on_other_rows_and_survive_saving(jo
     assert_allclose(loaded.naive.predict(places), joint.naive.predict(places))
 
 
+@pytest.mark.slow
 def test_a_networks_retention_and_covariates_are_recovered():
     rng = np.random.default_rng(0)
     sites = aq.simulate.network(REGION, 70, 0, log_intensity=lambda at: at.x / 20_000)

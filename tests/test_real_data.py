@@ -79,7 +79,12 @@ def test_piemontes_validation_stations(real_data):
 
 
 @pytest.mark.parametrize(
-    "case", [pytest.param("galicia", marks=pytest.mark.slow), "bradford", "19 sites"]
+    "case",
+    [
+        pytest.param("galicia", marks=pytest.mark.slow),
+        pytest.param("bradford", marks=pytest.mark.slow),
+        "19 sites",
+    ],
 )
 def test_small_posteriors_match_quadrature(real_data, case):
     if case == "galicia":
