@@ -7,10 +7,12 @@ Every trial has its own sites, field and readings, and estimates its own hyperpa
 
 import argparse
 import warnings
+from functools import cache
 
 import geopandas as gpd
 import numpy as np
 import pandas as pd
+import shapely
 from preferential_study import quick_posterior, trials_of
 from scipy import special, stats
 
@@ -34,6 +36,7 @@ FIELDS = {
     "anisotropy": "matern(anisotropic=True)",
     "smoothness": "matern(nu='free')",
     "varying coefficient": "u:matern()",
+    "barrier": "matern()",
     "smooth": "smooth(v)",
     "season": "season(v, period=4)",
 }
@@ -45,6 +48,14 @@ def matern(xy, rng, nu=1.0):
     x = np.sqrt(8 * nu) / RANGE * np.linalg.norm(xy[:, None] - xy, axis=2) + 1e-9
     correlation = 2 ** (1 - nu) / special.gamma(nu) * x**nu * special.kv(nu, x)
     return FIELD_SD * rng.multivariate_normal(0 * x[0], correlation, method="eigh")
+
+
+@cache
+def walled():
+    """A mesh of the square, and a wall from south to north through its middle."""
+    square = gpd.GeoSeries([shapely.box(450e3, 4000e3, 550e3, 4100e3)], crs=32632)
+    wall = gpd.GeoSeries([shapely.LineString([(500e3, 3500e3), (500e3, 4600e3)])], crs=32632)
+    return {"mesh": aq.Mesh.build(None, square, 6, offset=(6, 100)), "barriers": wall}
 
 
 def survey(case, trial):
@@ -59,6 +70,8 @@ def survey(case, trial):
         "smooth": np.sin(2 * v),
         "season": np.cos(np.pi * v / 2),
     }
+    if case == "barrier":  # The two sides of a wall have nothing to do with each other.
+        field = np.where(xy[:, 0] < WIDTH / 2, field, matern(xy, rng))
     truth = 1 + SLOPE * u + (0 if case in LINES else others.get(case, field))
     if case in LINES:
         z = truth + rng.gamma(2, SD, count) - stats.gamma(2, scale=SD).ppf(LINES[case])
@@ -71,7 +84,8 @@ def survey(case, trial):
     likelihood = (
         "normal" if case in FIELDS else f"quantile({LINES[case]})" if case in LINES else case
     )
-    model = aq.Model(f"z ~ u + {terms}", data[:SITES], likelihood=likelihood, mesh="exact")
+    options = walled() if case == "barrier" else {"mesh": "exact"}
+    model = aq.Model(f"z ~ u + {terms}", data[:SITES], likelihood=likelihood, **options)
     return model, data[SITES:]
 
 
