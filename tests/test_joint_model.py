@@ -172,7 +172,7 @@ def test_the_posterior_equals_that_of_nuts_on_everything():
         numpyro.deterministic("mean", level + areas @ field[: len(cells)] / areas.sum())
 
     sampler = numpyro.infer.NUTS(everything, max_tree_depth=7)
-    run = numpyro.infer.MCMC(sampler, num_warmup=300, num_samples=900, progress_bar=False)
+    run = numpyro.infer.MCMC(sampler, num_warmup=300, num_samples=2400, progress_bar=False)
     run.run(jax.random.key(0))
     exact = run.get_samples()
     ours = {"preference": joint.summary().loc["preference"], "mean": joint.means().iloc[-1]}

@@ -150,7 +150,10 @@ def _spans(
         starts = starts - np.where(lengths < DAY, lengths, 0)
     if (monthly := lengths == durations.seconds("month")).any():
         months = starts[monthly].astype("M8[s]").astype("M8[M]")
-        starts, ends = starts.copy(), (months + 1).astype("M8[s]").view(np.int64)
+        starts, ends = (
+            starts.copy(),
+            (months + np.timedelta64(1, "M")).astype("M8[s]").view(np.int64),
+        )
         starts[monthly] = months.astype("M8[s]").view(np.int64)
         lengths[monthly] = ends - starts[monthly]
     return starts, lengths
