@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 
+import geopandas as gpd
 import numpy as np
 import pandas as pd
 import pytest
@@ -22,6 +23,7 @@ from bayesaq import terms as parts
 from bayesaq.algebra import quadtree
 from bayesaq.estimators import maps
 from bayesaq.plots.maps import context
+from bayesaq.prediction.interpolated import Interpolated, squares_for
 
 PRIORS = {"matern_range": 60, "matern_sd": 0.2, "noise_sd": 0.08, "matern_rho": 0.8, "rw1_sd": 0.05}
 PRIORS |= {"static_sd": 0.1, "site_sd": 0.05, "drift_sd": 0.04}
@@ -37,7 +39,7 @@ def known(study):
 @given(st.integers(0, 1000), st.integers(0, 5))
 def test_the_quadtree_reproduces_a_quadratic(seed, halvings):
     places, sites = np.split(np.random.default_rng(seed).normal(0, 30, (60, 2)) @ [1, 1j], [55])
-    nodes, weights, _ = quadtree.stencils(places, sites, 16, halvings)
+    nodes, weights, *_ = quadtree.stencils(places, sites, 16, halvings)
     assert_allclose(weights @ (nodes**2 + abs(nodes) ** 2), places**2 + abs(places) ** 2, atol=1e-8)
     alone = quadtree.stencils(places[:1], sites, 16, halvings)
     assert_allclose(alone.weights @ np.sin(alone.nodes.real), (weights @ np.sin(nodes.real))[0])
@@ -67,6 +69,49 @@ def test_interpolation_is_within_a_fiftieth_of_an_sd(study, monkeypatch, terms, 
     fit = with_thresholds(fit, interpolate_from_seconds=0)
     errors = (fit.predict(places, scale="model") - exact).abs().div(exact["sd"], axis=0)
     assert 1e-6 < errors[["mean", "sd"]].max(axis=None) < 0.02
+
+
+@pytest.mark.parametrize(
+    ("term", "range_", "noise", "years"),
+    [
+        ("matern()", 800, 0.03, 1),
+        ("matern():ar1(year)", 30, 0.003, 3),
+        ("matern(nu=2.5)", 200, 0.01, 1),
+        ("exponential():ar1(year)", 800, 0.01, 3),
+        ("exponential()", 30, 0.2, 1),
+    ],
+)
+def test_interpolation_holds_in_towns_and_beside_an_outlier(term, range_, noise, years):
+    rng, kernel = np.random.default_rng(0), term.split("(")[0]
+    sites = rng.uniform(0, 100, (5, 2)).repeat(12, axis=0) + rng.normal(0, 2, (60, 2))
+    homes = sites.repeat(100, axis=0)
+    homes += 10 ** rng.uniform(-2, 1.5, (len(homes), 1)) * rng.normal(size=homes.shape)
+
+    def table(xy, year):
+        points = gpd.points_from_xy(*(1e3 * xy + [5e5, 5e6]).T)
+        return gpd.GeoDataFrame({"year": year}, geometry=points, crs=32632)
+
+    data = table(np.tile(sites, (years, 1)), 2020 + np.arange(years).repeat(len(sites)))
+    data["y"] = np.sin(data.geometry.x / range_ / 300) / 2 + rng.normal(0, noise, len(data))
+    data.loc[0, "y"] += 10 * noise
+    priors = {f"{kernel}_range": range_, f"{kernel}_sd": 0.4, "noise_sd": noise}
+    priors |= {f"{kernel}_rho": 0.7} if years > 1 else {}
+    fit = aq.Model(f"y ~ {term}", data, mesh="exact", priors=priors).fit()
+    rows = fit.specification.encode(table(homes, 2020 + rng.integers(0, years, len(homes))))
+
+    def moments(rows, squares):
+        found, layer = np.empty((2, len(rows))), Interpolated(fit.predictive, squares)
+        for tile in layer.tile_moments(rows, fit.predictive.whole):
+            found[:, tile.which] = tile.at(0)
+        return np.array([found[0], np.sqrt(found[1])])
+
+    squares = squares_for(fit.predictive, 1e9, 0)
+    exact, found = moments(rows, None), moments(rows, squares)
+    errors = np.abs(found - exact) / exact[1]
+    assert errors.max() < 0.02
+    assert np.mean(errors > 1e-9) > 0.9  # Hardly any place has had to be predicted exactly.
+    few = np.arange(0, len(rows), 97)
+    assert_allclose(moments(rows.take(few), squares), found[:, few], atol=1e-7)
 
 
 def test_every_format_holds_the_map_whatever_the_tile(known, tmp_path):

@@ -148,8 +148,6 @@ class SpatialField(Factor):
     #: Whether its covariance depends on the gap between two places alone, with a variance of one.
     #: Only then are large maps interpolated.
     stationary: ClassVar[bool] = True
-    #: Whether its predictions may have cusps at the sites, which interpolation must resolve.
-    rough: ClassVar[bool] = True
 
     @staticmethod
     def correlation(distance: Array, range_: Array) -> Array:

@@ -31,7 +31,6 @@ class Matern(SpatialField, SparsePrecision):
     """The isotropic Matérn field of smoothness 1, which a mesh can carry."""
 
     keyword = "matern"
-    rough = False
 
     @property
     def uses_mesh(self) -> bool:

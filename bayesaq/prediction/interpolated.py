@@ -6,6 +6,10 @@ Covariates, and terms that are new at every place, are added exactly: with d a r
 those of the nodes, and b the coefficients,
 
     Var(f + d' b) = Var(f) + 2 d' Cov(b, f) + d' Var(b) d.
+
+The values at the nodes also tell how large the error of a mean or an sd may be in each square, at
+each time. Where that is too large, as beside an outlier, the square's places are tried again in
+smaller squares, and in the end are predicted exactly.
 """
 
 from collections.abc import Iterator
@@ -32,8 +36,14 @@ from bayesaq.programs.parameters import Parameters, Term
 DRAWING = 10
 #: The largest squares' side is at most the range over this.
 _SQUARES_A_RANGE = 6
-#: How often squares are halved near a site, for a smooth field and for one with cusps there.
-_HALVINGS, _ROUGH_HALVINGS = 4, 7
+#: Near a site, squares are halved until the variance that interpolation loses is at most this share
+#: of a reading's own, which is its noise and the white terms.
+_LOST_SHARE = 0.003
+_LEAST_HALVINGS, _MOST_HALVINGS = 4, 12
+#: The largest estimated error in a mean or an sd, as a share of the sd. True ones stay under 0.02.
+_TOLERANCE = 0.016
+#: A place is tried in so many sizes of square.
+_TRIES = 3
 _TILE_ROWS = 250_000
 
 
@@ -83,7 +93,7 @@ def squares_for(exact: Predictive, places: float, least_seconds: float) -> Squar
         return None
     sites, shortest = np.unique(problem.rows.places), min(range_ for _, range_ in fields)
     side = 2.0 ** np.floor(np.log2(shortest / _SQUARES_A_RANGE))
-    halvings = _ROUGH_HALVINGS if any(factor.rough for factor, _ in fields) else _HALVINGS
+    halvings = _halvings(exact, side)
     nodes = 2 * (diameter(sites) / side) ** 2 + 25 * halvings * len(sites)
     return Squares(sites, side, halvings) if nodes < places else None
 
@@ -94,6 +104,29 @@ def _is_white(term: Term) -> bool:
     in_space = isinstance(first, WhiteNoise) and first.input.role != "time"
     in_time = all(x.input.role == "time" and isinstance(x, Markov) for x in others)
     return in_space and in_time and not term.covariate
+
+
+def _smoothed_away(exact: Predictive, term: Term, side: float, halvings: int) -> np.ndarray:
+    """By level of the quadtree: the variance of a field that interpolation loses."""
+    field = term.factors[0]
+    if not isinstance(field, SpatialField):
+        return np.zeros(halvings + 1)
+    kernel, spots = exact.engine.kernels(field).remainder_kernel, (np.arange(6) + 0.5) / 6
+    weights = quadtree.shares((spots[:, None] + 1j * spots).ravel())
+    nodes = [side / 2**level * quadtree.NODES for level in range(halvings + 1)]
+    among = np.array([kernel.between(each, each)(term.argument(field)) for each in nodes])
+    kept = np.einsum("pi,lij,pj->l", weights, among, weights) / len(weights)
+    return float(term.sd) ** 2 * np.maximum(1 - kept, 0)
+
+
+def _halvings(exact: Predictive, side: float) -> int:
+    """The more precise the readings and the rougher the fields, the sharper the cusps at sites."""
+    point, cells = exact.points[0], exact.problem.cells.rows
+    some = cells.take(np.arange(0, len(cells), len(cells) // 1000 + 1))
+    own = np.median(exact.noise.of_readings([point], some).sd) ** 2
+    own += sum(float(term.sd) ** 2 for term in point.terms if _is_white(term))
+    lost = sum(_smoothed_away(exact, term, side, _MOST_HALVINGS) for term in point.terms)
+    return int(np.clip(np.sum(lost > _LOST_SHARE * own), _LEAST_HALVINGS, _MOST_HALVINGS))
 
 
 class _Stencil:
@@ -109,10 +142,12 @@ class _Stencil:
         How often each row's square was halved.
     """
 
-    def __init__(self, rows: Rows, squares: Squares, problem: Problem, part: Part) -> None:
+    def __init__(
+        self, rows: Rows, squares: Squares, problem: Problem, part: Part, finer: int = 0
+    ) -> None:
         self.positions, places = pd.factorize(rows.places)
-        nodes, self.weights, levels = quadtree.stencils(places, *squares)
-        self.levels = levels[self.positions]
+        self.tree = quadtree.stencils(places, *squares, finer)
+        nodes, self.levels = self.tree.nodes, self.tree.levels[self.positions]
         self.time_index, self.times = pd.factorize(problem.times_of(rows))
         examples = np.empty(len(self.times), int)
         examples[self.time_index] = np.arange(len(rows))
@@ -126,11 +161,20 @@ class _Stencil:
 
     def interpolate(self, values: np.ndarray) -> np.ndarray:
         """From ``(nodes' rows, columns)`` to ``(rows, columns)``."""
-        weights = self.weights.astype(values.dtype, copy=False)
+        weights = self.tree.weights.astype(values.dtype, copy=False)
         found = weights @ values.reshape(weights.shape[1], -1)
         if len(found) == len(self.positions) and len(self.times) == 1:
             return found
         return found.reshape(len(found), len(self.times), -1)[self.positions, self.time_index]
+
+    def are_accurate(self, at_nodes: np.ndarray) -> np.ndarray:
+        """Which rows can be interpolated, given ``(points, nodes' rows, mean and variance)``."""
+        tree, accurate = self.tree, np.ones((len(self.tree.lines), len(self.times)), bool)
+        for means, variances in at_nodes.mT.reshape(len(at_nodes), 2, len(tree.nodes), -1):
+            least = np.maximum(tree.least(variances), 0)
+            accurate &= tree.errors(means) <= _TOLERANCE * np.sqrt(least)
+            accurate &= tree.errors(variances) <= 2 * _TOLERANCE * least
+        return accurate[tree.squares[self.positions], self.time_index]
 
 
 class Interpolated:
@@ -152,28 +196,35 @@ class Interpolated:
         if self.squares is None:
             yield from self.exact.tile_moments(rows, part)
             return
-        new = self._are_new(rows)
-        if new.any():
-            chosen = np.flatnonzero(new)
+        new, left = self._are_new(rows), np.ones(len(rows), bool)
+        for finer in range(_TRIES):
+            if not len(chosen := np.flatnonzero(new & left)):
+                break
             order = chosen[compact_order(rows.places[chosen], _TILE_ROWS)]
             for which in np.split(order, range(_TILE_ROWS, len(order), _TILE_ROWS)):
-                yield self._interpolated(which, rows.take(which), self.squares, part)
-        if not new.all():
-            chosen = np.flatnonzero(~new)
+                some = rows.take(which)
+                stencil = _Stencil(some, self.squares, self.problem, part, finer)
+                tile = self._interpolated(which, some, stencil, part)
+                left[tile.which] = False
+                if len(tile.which):
+                    yield tile
+        if left.any():
+            chosen = np.flatnonzero(left)
             for tile in self.exact.tile_moments(rows.take(chosen), part):
                 yield tile._replace(which=chosen[tile.which])
 
     def _interpolated(
-        self, which: np.ndarray, rows: Rows, squares: Squares, part: Part
+        self, which: np.ndarray, rows: Rows, stencil: _Stencil, part: Part
     ) -> TileMoments:
-        exact, stencil = self.exact, _Stencil(rows, squares, self.problem, part)
-        shifts, shifted = stencil.shifts, bool(stencil.shifts.any())
+        """The moments of those rows that can be interpolated accurately."""
+        exact, shifts, shifted = self.exact, stencil.shifts, bool(stencil.shifts.any())
         width = 2 + shifts.shape[1] if shifted else 2
         at_nodes = np.empty((len(exact.points), len(stencil.nodes), width))
         for some, query in exact.queries(stencil.nodes, part):
             for index, output in enumerate(at_nodes):
                 found = exact.conditional(index).moments(query, shifted)
                 output[some] = np.column_stack([each for each in found if each is not None])
+        kept = np.flatnonzero(stencil.are_accurate(at_nodes[:, :, :2]))
 
         def at(index: int) -> tuple[np.ndarray, np.ndarray]:
             found = stencil.interpolate(at_nodes[index])
@@ -183,22 +234,9 @@ class Interpolated:
                 mean += shifts @ conditional.coefficients().mean
                 spread = shifts @ conditional.coefficient_covariance()
                 variance += (shifts * (2 * found[:, 2:] + spread)).sum(axis=1)
-            return mean, np.maximum(variance, 0)
+            return mean[kept], np.maximum(variance[kept], 0)
 
-        return TileMoments(which, rows, at)
-
-    def _smoothed_away(self, term: Term) -> np.ndarray:
-        """By level of the quadtree: the variance of a field that interpolation loses."""
-        field = term.factors[0]
-        if not self.squares or not isinstance(field, SpatialField):
-            return np.zeros(1)
-        kernel, spots = self.exact.engine.kernels(field).remainder_kernel, (np.arange(6) + 0.5) / 6
-        weights = quadtree.shares((spots[:, None] + 1j * spots).ravel())
-        sides = self.squares.side / 2 ** np.arange(self.squares.halvings + 1)
-        nodes = [side * quadtree.NODES for side in sides]
-        among = np.array([kernel.between(each, each)(term.argument(field)) for each in nodes])
-        kept = np.einsum("pi,lij,pj->l", weights, among, weights) / len(weights)
-        return float(term.sd) ** 2 * np.maximum(1 - kept, 0)
+        return TileMoments(which[kept], rows.take(kept), at)
 
     def _white(
         self, parameters: Parameters, rows: Rows, levels: np.ndarray, keys: np.ndarray
@@ -213,8 +251,10 @@ class Interpolated:
         for term in parameters.terms:
             if _is_white(term):
                 variances = np.full(len(levels), float(term.sd) ** 2)
+            elif self.squares:
+                variances = _smoothed_away(self.exact, term, *self.squares[1:])[levels]
             else:
-                variances = self._smoothed_away(term).take(levels, mode="clip")
+                continue
             rhos = (
                 x.rho(term.argument(x)) if isinstance(x, Markov) else 0 for x in term.factors[1:]
             )
