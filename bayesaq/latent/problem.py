@@ -86,14 +86,15 @@ class Problem:
 
     @cached_property
     def cells(self) -> TrainingCells:
-        rows = self.rows.take(self.twins)
+        # Usually no row repeats another, and large tables are then not copied.
+        rows = self.rows if self.weights.all() else self.rows.take(self.twins)
         features = [*rows.inputs.values(), *rows.loadings.values(), *rows.fixed.T]
         if self.noise_groups > 1:
             features.append(rows.instruments.groups)
         if rows.instruments.known.any():  # Rows with their own known sds are never averaged.
             features.append(self.twins)
         of_rows, examples = combinations(features, len(rows))
-        return TrainingCells(of_rows, rows.take(examples))
+        return TrainingCells(of_rows, rows if len(examples) == len(rows) else rows.take(examples))
 
     @cached_property
     def axis(self) -> Input | None:
@@ -120,7 +121,9 @@ class Problem:
         weights = np.bincount(of_rows, row_weights, count)
         seen, used = weights > 0, row_weights > 0
         means = np.bincount(of_rows, row_weights * response, count) / np.where(seen, weights, 1)
-        instruments = RowNoise(*(np.pad(each, (0, spare)) for each in cell_rows.instruments))
+        instruments = cell_rows.instruments
+        if spare:
+            instruments = RowNoise(*(np.pad(each, (0, spare)) for each in instruments))
 
         def by_group(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
             return np.bincount(groups, values, self.noise_groups)

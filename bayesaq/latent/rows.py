@@ -72,7 +72,7 @@ class Rows:
 
     def loading(self, covariate: str | None) -> np.ndarray:
         """What multiplies a term in each row."""
-        return np.ones(len(self)) if covariate is None else self.loadings[covariate]
+        return np.broadcast_to(1.0, len(self)) if covariate is None else self.loadings[covariate]
 
 
 class Encoder:

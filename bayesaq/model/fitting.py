@@ -6,7 +6,7 @@ import numpy as np
 from bayesaq.algebra.arrays import Array
 from bayesaq.errors import InputError
 from bayesaq.inference.density import Density
-from bayesaq.inference.objectives import MarginalLikelihood, Score
+from bayesaq.inference.objectives import MarginalLikelihood
 from bayesaq.inference.run import infer, matched_draws, of_coefficients
 from bayesaq.inference.scoring import infer_from_score
 from bayesaq.model.planning import FitRequest, make_plan
@@ -40,10 +40,12 @@ def _draw_coefficients(posterior: ModelPosterior, rng: np.random.Generator) -> n
 
 
 def _from_score(
-    prepared: PreparedModel, score: Score, seed: int, warm_start: np.ndarray | None, show: bool
+    prepared: PreparedModel, seed: int, warm_start: np.ndarray | None, show: bool
 ) -> ModelPosterior:
-    model, plan, _, _ = prepared
+    model, plan, engine, _ = prepared
+    score = engine.objective(seed)
     assert plan.simulations
+    assert not isinstance(score, MarginalLikelihood)
     rng, counts = np.random.default_rng(seed), plan.simulations.score
     try:
         samples = infer_from_score(
@@ -72,11 +74,10 @@ def _sample(
         return ModelPosterior.of(
             model, plan, of_coefficients(coefficients, plan.sampler, rng), seed
         )
-    objective = engine.objective(seed)
-    if not isinstance(objective, MarginalLikelihood):
-        return _from_score(prepared, objective, seed, warm_start, show)
+    if plan.simulations:
+        return _from_score(prepared, seed, warm_start, show)
     with blas_threads(engine.matrix_size):
-        samples = infer(Density(model.program, objective), plan.sampler, start, rng, show)
+        samples = infer(Density(model.program, engine.likelihood()), plan.sampler, start, rng, show)
     return ModelPosterior.of(model, plan, samples, seed)
 
 

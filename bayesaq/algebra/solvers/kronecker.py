@@ -87,10 +87,15 @@ class Panel:
         """The number of cells: sites by times."""
         return self.sites * len(self.times)
 
+    @cached_property
+    def shared(self) -> np.ndarray:
+        """The rows that have others in their cell."""
+        return np.flatnonzero(np.bincount(self.slots)[self.slots] > 1)
+
     def cost(self, columns: int) -> Cost:
         """The seconds that one column's solve takes, and the memory of a fit."""
         seconds = _USUAL_ITERATIONS * self.size * (2.5e-8 + 4.5e-11 * self.sites)
-        return Cost(seconds, self.size * (600 + 30 * columns) + 200 * self.sites**2)
+        return Cost(seconds, self.size * (400 + 20 * columns) + 150 * self.sites**2)
 
     def chunks(self, count: int) -> list[slice]:
         """Groups of columns to solve together."""
@@ -109,7 +114,7 @@ class Solution(NamedTuple):
     unknowns: np.ndarray
     residuals: np.ndarray  #: that complete panel, less the trend
     alpha: np.ndarray  #: P times the residuals, which is inv(S) y summed by cell
-    contrasts: np.ndarray  #: (rows, columns): each row less the mean of the rows in its cell
+    contrasts: np.ndarray  #: each row that shares a cell, less the mean of the rows in it
 
     @classmethod
     def join(cls, parts: Iterable["Solution"]) -> "Solution":
@@ -159,8 +164,10 @@ class PanelSystem:
         precisions = np.bincount(panel.slots, 1 / system.noise, panel.size)
         #: Each row's weight in the mean of its cell.
         self.shares = 1 / system.noise / precisions[panel.slots]
-        rows = np.arange(len(panel.slots))
-        self._mean = sparse.csr_array((self.shares, (panel.slots, rows)), (panel.size, len(rows)))
+        starts = np.arange(len(panel.slots) + 1)
+        self._mean = sparse.csc_array(
+            (self.shares, panel.slots, starts), (panel.size, len(panel.slots))
+        )
         #: The precision of each cell's mean reading, and the least of their variances.
         self.precisions, self.base = precisions.reshape(-1, count), 1 / precisions.max()
         slack = 1 - self.base * self.precisions
@@ -169,14 +176,14 @@ class PanelSystem:
         self._excess_precision = excess.astype(np.float32)[:, None]
 
         diagonal, off = self.chain.precision
-        self.factors = Tridiagonal(
+        factors = Tridiagonal(
             self.dynamic[:, None] + self.base * diagonal, np.tile(self.base * off, (panel.sites, 1))
         ).factored()
         #: By eigenvector: P 1 without the static block, and that block's posterior variance.
-        self.level = self.chain.precision @ self.factors.solve(np.ones_like(self.precisions))
+        self.level = self.chain.precision @ factors.solve(np.ones_like(self.precisions))
         self.static_posterior = self.static / (1 + self.static * self.level.sum(axis=1))
         #: Times the base and `dynamic`, the covariance of the dynamic block given all else.
-        self.inverse_bands = self.factors.inverse()
+        self.inverse_bands = factors.inverse()
         between = off * self.inverse_bands.off
         own = diagonal * self.inverse_bands.diagonal + between + np.roll(between, 1, axis=1)
         self.diagonal = own - self.static_posterior[:, None] * self.level**2  #: of P, in the basis
@@ -185,7 +192,7 @@ class PanelSystem:
         free, squares = slack > 1e-6, basis**2
         self._free = free.astype(np.float32)[:, None]
         off_diagonal = squares @ (-self.dynamic[:, None] / self.base * self.inverse_bands.off)
-        self._site_preconditioner = Tridiagonal(
+        site_preconditioner = Tridiagonal(
             squares @ self.diagonal + self._excess_precision[:, 0],
             0.98 * off_diagonal * free * np.roll(free, -1, 1),
         ).factored()
@@ -198,6 +205,11 @@ class PanelSystem:
         )
         trend_block.diagonal[0] *= 1 + 1e-9  # A walk's singular prior may be all that there is.
         self._trend_preconditioner = trend_block.factored()
+        self._dtype = np.float64 if diagonal.max() > _STIFF else np.float32
+        self._matrices = [
+            Tridiagonal(*(band.astype(self._dtype) for band in each))
+            for each in (factors, self.chain.precision, site_preconditioner)
+        ]
         self._bands: dict[tuple[int, ...], list[Tridiagonal]] = {}
         self.iterations = 0
 
@@ -209,9 +221,7 @@ class PanelSystem:
     def _broadcast(self, shape: tuple[int, ...]) -> list[Tridiagonal]:
         """The three tridiagonal matrices of an iteration, repeated to match a panel's shape."""
         if shape not in self._bands:
-            matrices = self.factors, self.chain.precision, self._site_preconditioner
-            dtype = np.float64 if self.chain.precision.diagonal.max() > _STIFF else np.float32
-            self._bands[shape] = [each.broadcast(shape, dtype) for each in matrices]
+            self._bands[shape] = [each.broadcast(shape, self._dtype) for each in self._matrices]
         return self._bands[shape]
 
     def decompose(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -233,8 +243,10 @@ class PanelSystem:
 
     def on_panel(self, columns: np.ndarray) -> np.ndarray:
         """Each cell's mean reading, and zero where it has none."""
-        means = (self._mean @ columns).reshape(*self.precisions.shape, -1)
-        return np.ascontiguousarray(means.mT, np.float32)
+        return self._as_panel(self._mean @ columns)
+
+    def _as_panel(self, cells: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(cells.reshape(*self.precisions.shape, -1).mT, np.float32)
 
     def _gradient(self, unknowns: np.ndarray, residuals: np.ndarray) -> np.ndarray:
         """Half the gradient, in the unknowns, of the quadratic that is minimised."""
@@ -261,21 +273,39 @@ class PanelSystem:
         self, columns: np.ndarray, tolerance: float, start: np.ndarray | None = None
     ) -> Solution:
         """Solve for ``(rows, columns)`` of data. ``start`` is a nearby solution's unknowns."""
-        data = self.on_panel(columns)
+        means, shared = self._mean @ columns, self.panel.shared
+        data, contrasts = self._as_panel(means), columns[shared] - means[self.panel.slots[shared]]
+        del means
         unknowns = self._guess(data) if start is None else start.copy()
         unknowns[:-1] *= self._free
+        gradient = self._gradient(unknowns, data + unknowns[:-1] - unknowns[-1])
+
+        def alpha() -> np.ndarray:
+            return gradient[:-1] - self._excess_precision * unknowns[:-1]
+
+        quadratic_form = np.abs(dots(alpha(), data) + dots(gradient, unknowns)) + 1e-20
+        self._descend(unknowns, gradient, quadratic_form, tolerance, start is not None)
         residuals = data + unknowns[:-1] - unknowns[-1]
-        gradient = self._gradient(unknowns, residuals)
+        # The gradient has gathered rounding errors, which only a tight solve would notice.
+        precise = self.times_inverse(residuals) if tolerance < FAIR else alpha()
+        return Solution(unknowns, residuals, precise, contrasts)
+
+    def _descend(
+        self,
+        unknowns: np.ndarray,
+        gradient: np.ndarray,
+        quadratic_form: np.ndarray,
+        tolerance: float,
+        warm: bool,
+    ) -> None:
+        """Conjugate gradients, which move the unknowns and their gradient in place."""
         direction = self._precondition(gradient)
-        error = dots(gradient, direction)
-        alpha = gradient[:-1] - self._excess_precision * unknowns[:-1]
-        quadratic_form = np.abs(dots(alpha, data) + dots(gradient, unknowns)) + 1e-20
-        enough = tolerance * quadratic_form
-        if start is not None:  # Or the solution would lag behind the change that it is to show.
+        error, enough = dots(gradient, direction), tolerance * quadratic_form
+        if warm:  # Or the solution would lag behind the change that it is to show.
             enough = np.clip(_WARM_START_REDUCTION * error, TIGHT * quadratic_form / 10, enough)
         for _ in range(_MOST_ITERATIONS):
             if not (unfinished := error > enough).any():
-                break
+                return
             self.iterations += unfinished.sum()
             change = self._gradient(direction, direction[:-1] - direction[-1])
             curvature = np.maximum(dots(direction, change), 1e-300)
@@ -289,11 +319,7 @@ class PanelSystem:
             ratio = np.where(unfinished, error, 0) / np.maximum(before, 1e-300)
             direction *= ratio.astype(np.float32)[:, None]
             direction += preconditioned
-        else:
-            raise np.linalg.LinAlgError("the conjugate gradients do not converge")
-        residuals = data + unknowns[:-1] - unknowns[-1]
-        contrasts = columns - (self._mean @ columns)[self.panel.slots]
-        return Solution(unknowns, residuals, self.times_inverse(residuals), contrasts)
+        raise np.linalg.LinAlgError("the conjugate gradients do not converge")
 
     def gram(self, left: Solution, right: Solution) -> np.ndarray:
         """The columns' products under the inverse covariance, with an error of second order."""
@@ -301,7 +327,7 @@ class PanelSystem:
             _products(left.residuals, right.alpha)
             + _products(left.unknowns[:-1], self._excess_precision * right.unknowns[:-1])
             + left.unknowns[-1] @ self.times_trend_precision(right.unknowns[-1]).T
-            + left.contrasts.T @ (right.contrasts / self.system.noise[:, None])
+            + left.contrasts.T @ (right.contrasts / self.system.noise[self.panel.shared, None])
         )
 
     def simulate(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, ...]:
@@ -312,9 +338,11 @@ class PanelSystem:
         sites, times = self.precisions.shape
         white = rng.standard_normal((sites, count, times + 1), np.float32)
         rotated = across(self.basis.T, white)
-        latent = np.sqrt(self.dynamic)[:, None, None] * self.chain.draw(rotated[:, :, 1:])
+        latent = self.chain.draw(rotated[:, :, 1:])
+        latent *= np.sqrt(self.dynamic)[:, None, None]
         latent += np.sqrt(self.static)[:, None, None] * rotated[:, :, :1]
         latent = across(self.basis, latent.astype(np.float32))
+        del white, rotated
         trend = np.sqrt(self.trend_variance) * self.trend.draw(rng.standard_normal((count, times)))
         noise = rng.standard_normal((len(self.shares), count), np.float32)
         # A hidden reading says nothing either way, and its real noise would overflow float32.

@@ -9,6 +9,7 @@ With ``a = inv(S) y``, the score and the average information are
 stochastic trace estimator like Hutchinson's. Both need dS only as a product with vectors.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -29,12 +30,16 @@ class Alpha(NamedTuple):
 
     @classmethod
     def of(cls, system: PanelSystem, solution: Solution) -> "Alpha":
-        rows = system.shares[:, None] * system.panel.at_rows(solution.alpha)
+        rows, shared = (
+            system.shares[:, None] * system.panel.at_rows(solution.alpha),
+            system.panel.shared,
+        )
+        rows[shared] += solution.contrasts / system.system.noise[shared, None]
         return cls(
             solution.alpha,
             system.chain.correlate(solution.alpha).astype(np.float32),
             system.times_trend_precision(solution.unknowns[-1]),
-            rows + solution.contrasts / system.system.noise[:, None],
+            rows,
         )
 
 
@@ -50,7 +55,8 @@ class CovarianceDerivative:
         )
         chain, self.trend = panel.chains(layout, there)
         self.trend_variance = panel.trend_variance(layout, there)
-        self.noise = (there.noise - here.system.noise)[:, None] / step
+        same_noise = np.array_equal(there.noise, here.system.noise)
+        self.noise = None if same_noise else (there.noise - here.system.noise) / step
         # If rho changes: minus the derivative of the dynamic block's precision in time.
         self._d_precision = None
         if chain.rho != here.chain.rho:
@@ -58,26 +64,42 @@ class CovarianceDerivative:
             self._d_precision = Tridiagonal(*((old - new) / step for new, old in bands))
             self._covariance = before[0].astype(np.float32)
 
-    def _parts(self, alpha: Alpha) -> tuple[np.ndarray, np.ndarray]:
-        """dS a: what the sites' blocks give on the panel, and what the trend gives by time."""
-        here, result = self.here, np.zeros_like(alpha.cells)
-        if self.dynamic is not None:
-            result += across(self.dynamic, alpha.correlated)
-        if self._d_precision is not None:
-            moved = here.chain.correlate(self._d_precision @ alpha.correlated)
-            result += across(self._covariance, moved.astype(np.float32))
-        if self.static is not None:
-            result += across(self.static, alpha.cells.sum(axis=2, keepdims=True))
-        after = self.trend_variance * self.trend.correlate(alpha.trend)
-        return result, (after - here.trend_variance * here.trend.correlate(alpha.trend)) / self.step
+    def _of_trend(self, alpha: Alpha) -> np.ndarray:
+        """What the trend gives to dS a, by time."""
+        before = self.here.trend_variance * self.here.trend.correlate(alpha.trend)
+        return (self.trend_variance * self.trend.correlate(alpha.trend) - before) / self.step
 
     def applied(self, alpha: Alpha) -> np.ndarray:
         """dS a, ``(rows, columns)``."""
-        cells, trend = self._parts(alpha)
-        return self.here.panel.at_rows(cells + trend) + self.noise * alpha.rows
+        here, cells = self.here, np.zeros_like(alpha.cells)
+        if self.dynamic is not None:
+            cells += across(self.dynamic, alpha.correlated)
+        if self._d_precision is not None:
+            moved = here.chain.correlate(self._d_precision @ alpha.correlated)
+            cells += across(self._covariance, moved.astype(np.float32))
+        if self.static is not None:
+            cells += across(self.static, alpha.cells.sum(axis=2, keepdims=True))
+        rows = here.panel.at_rows(cells + self._of_trend(alpha))
+        return rows if self.noise is None else rows + self.noise[:, None] * alpha.rows
 
-    def quadratic_forms(self, alpha: Alpha) -> np.ndarray:
-        """``a' dS a`` for each column, with the a that an inexact solve leaves in missing cells."""
-        cells, trend = self._parts(alpha)
-        noise = np.einsum("rc,rc->c", self.noise * alpha.rows, alpha.rows)
-        return dots(cells, alpha.cells) + (trend * alpha.trend).sum(axis=1) + noise
+    def quadratic_form(self, alpha: Alpha, pairs: np.ndarray) -> float:
+        """``a' dS a``, summed over the columns. ``pairs`` is ``a T a'``, among the sites."""
+        total = np.sum(self._of_trend(alpha) * alpha.trend)
+        if self.dynamic is not None:
+            total += np.einsum("ij,ij->i", self.dynamic, pairs).sum(dtype=float)
+        if self._d_precision is not None:
+            moved = self._d_precision @ alpha.correlated
+            total += dots(across(self._covariance, alpha.correlated), moved).sum()
+        if self.static is not None:
+            sums = alpha.cells.sum(axis=2, keepdims=True)
+            total += dots(across(self.static, sums), sums).sum()
+        if self.noise is not None:
+            total += np.einsum("r,rc,rc->", self.noise, alpha.rows, alpha.rows)
+        return float(total)
+
+
+def quadratic_forms(derivatives: Sequence[CovarianceDerivative], alpha: Alpha) -> np.ndarray:
+    """``a' dS a`` for each derivative, with the a that an inexact solve leaves in missing cells."""
+    sites = len(alpha.cells)
+    pairs = alpha.cells.reshape(sites, -1) @ alpha.correlated.reshape(sites, -1).T
+    return np.array([each.quadratic_form(alpha, pairs) for each in derivatives])

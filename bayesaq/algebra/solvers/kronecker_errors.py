@@ -9,6 +9,7 @@ the sites that were read at this time. The second is small, and is the mean squa
 simulated data. See Sidén, Lindgren, Bolin and Villani (2018, *JCGS* 27, 898-909).
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -42,9 +43,9 @@ def simulated_errors(
 
 
 class PredictionErrors:
-    """The errors of predictions at one time."""
+    """The errors of predictions at one time, given a sample in batches."""
 
-    def __init__(self, system: PanelSystem, sample: SimulatedErrors, time: float) -> None:
+    def __init__(self, system: PanelSystem, sample: Sequence[SimulatedErrors], time: float) -> None:
         bridge = system.chain.bridge(np.array([time]))
         (left,), (right,), (on_left,), (on_right,), (fresh,) = bridge
         near = left if on_left >= on_right else right
@@ -76,21 +77,23 @@ class PredictionErrors:
         covariance = blas.dsyrk(1, rows.T, trans=True, lower=True)
         covariance.flat[:: len(seen) + 1] += 1 / system.precisions[seen, near] - system.base
         root = linalg.cholesky(covariance, lower=True, overwrite_a=True, check_finite=False)
-        both = np.hstack([rows, sample.noise[seen, :, near]], dtype=np.float32)
+        both = np.hstack([rows, *(each.noise[seen, :, near] for each in sample)], dtype=np.float32)
         both = blas.strsm(1, root.astype(np.float32), both.T, side=1, lower=True, trans_a=True).T
         self._whitened, noise = np.hsplit(both, [len(sds)])
 
         # Each sample, with its errors at the nearest time replaced by their conditional mean.
-        moves = sds[:, None] * (self._whitened.T @ noise) - sample.innovations[:, :, near]
+        moves = sds[:, None] * (self._whitened.T @ noise)
+        moves = moves - np.hstack([each.innovations[:, :, near] for each in sample])
         static = static_gains[:, None] * moves
-        dynamic = (
-            bridge(sample.dynamic)[:, :, 0] + gains[:, None] * moves - absorbed[:, None] * static
-        )
-        self._samples = dynamic.astype(np.float32), (sample.static + static).astype(np.float32)
+        dynamic = np.hstack([bridge(each.dynamic)[:, :, 0] for each in sample])
+        dynamic = dynamic + gains[:, None] * moves - absorbed[:, None] * static
+        static += np.hstack([each.static for each in sample])
+        self._samples = dynamic.astype(np.float32), static.astype(np.float32)
         self.nbytes = both.nbytes + 2 * dynamic.nbytes
         trend = system.trend.bridge(np.array([time]))
         #: The trend's sampled errors, and the variance that it gains beyond the panel's times.
-        self.trend, self.fresh = trend(sample.trend)[:, 0], system.trend_variance * trend.fresh[0]
+        self.trend = np.concatenate([trend(each.trend)[:, 0] for each in sample])
+        self.fresh = system.trend_variance * trend.fresh[0]
 
     def __call__(
         self, dynamic: np.ndarray, static: np.ndarray | None

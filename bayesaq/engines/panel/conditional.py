@@ -79,6 +79,7 @@ class PanelConditional(SeparableConditional):
     def __init__(
         self,
         engine: SeparableEngine,
+        panel: Panel,
         simulations: Simulations,
         parameters: Parameters,
         siblings: Siblings | None = None,
@@ -86,7 +87,7 @@ class PanelConditional(SeparableConditional):
         start: np.ndarray | None = None,
     ) -> None:
         super().__init__(engine, parameters, siblings)
-        self.panel, self.simulations = Panel.plan(self.model.layout), simulations
+        self.panel, self.simulations = panel, simulations
         self.solver = PanelSystem(self.panel, self.prior.system)
         self.own = self.solve(self.regression.columns, tolerance, start)
         gram = self.solver.gram(self.own, self.own)
@@ -94,7 +95,7 @@ class PanelConditional(SeparableConditional):
         self.posterior = self.regression.integrate(Reduced(0, self.gram), parameters.coefficients)[
             1
         ]
-        self._covariates = Solution(*(each[:, 1:] for each in self.own))
+        self.covariates = Solution(*(each[:, 1:] for each in self.own))
         #: Roots of the covariance of the orthogonal covariates' coefficients, before and after.
         self.prior_root = self.regression.triangle @ np.asarray(parameters.coefficients.root)
         self.posterior_root = self.regression.triangle @ self.posterior.root
@@ -119,13 +120,13 @@ class PanelConditional(SeparableConditional):
 
     def adjust(self, solution: Solution, known: np.ndarray | None = None) -> Adjusted:
         """Fit the coefficients. ``known`` are true ones, whose effect the columns still lack."""
-        gram, alpha = self.gram[1:, 1:], self.solver.gram(self._covariates, solution)
+        gram, alpha = self.gram[1:, 1:], self.solver.gram(self.covariates, solution)
         known = np.zeros_like(alpha) if known is None else known
         fitted = self.posterior_root @ (self.posterior_root.T @ (alpha + gram @ known))
-        parts = zip(solution, self._covariates.mix(known - fitted), strict=True)
-        return Adjusted(
-            Solution(*(a + b for a, b in parts)), fitted, alpha + gram @ (known - fitted)
-        )
+        adjusted = self.covariates.mix(known - fitted)
+        for output, each in zip(adjusted, solution, strict=True):
+            output += each
+        return Adjusted(adjusted, fitted, alpha + gram @ (known - fitted))
 
     @cached_property
     def data(self) -> Adjusted:
@@ -148,10 +149,10 @@ class PanelConditional(SeparableConditional):
         solution = self.solver.solve(readings, tolerance, start)
         return SimulatedData(self.adjust(solution, known), solution.unknowns, cells, trend, known)
 
-    def _simulate_errors(self) -> tuple[SimulatedErrors, np.ndarray]:
+    def _simulate_errors(self) -> tuple[Sequence[SimulatedErrors], np.ndarray]:
         """The errors of the blocks and of the coefficients. Siblings share the simulations out."""
 
-        def work(batch: slice) -> tuple[np.ndarray, ...]:
+        def work(batch: slice) -> tuple[SimulatedErrors, np.ndarray]:
             truth = self.simulate_solved(batch, self.siblings.index, FAIR)
             solution, error = (
                 truth.adjusted.solution,
@@ -160,15 +161,11 @@ class PanelConditional(SeparableConditional):
             fixed = self.solver.on_panel(self.regression.columns[:, 1:] @ error)
             cells, trend = solution.residuals - truth.cells, solution.unknowns[-1] - truth.trend
             found = simulated_errors(self.solver, cells, trend, fixed)
-            return *found, np.linalg.solve(self.regression.triangle, error)
+            return found, np.linalg.solve(self.regression.triangle, error)
 
         count = -(-self.simulations.variances // self.siblings.count)
-        dynamic, static, trend, *rest = zip(
-            *self.in_parallel(work, self.batches(count)), strict=True
-        )
-        innovations, noise, coefficients = (np.concatenate(each, axis=1) for each in rest)
-        blocks = np.concatenate(dynamic, axis=1), np.hstack(static), np.vstack(trend)
-        return SimulatedErrors(*blocks, innovations, noise), coefficients
+        batches, coefficients = zip(*self.in_parallel(work, self.batches(count)), strict=True)
+        return batches, np.hstack(coefficients)
 
     def _block_means(self, solution: Solution) -> BlockMeans:
         dynamic, static, _ = self.solver.decompose(solution.residuals)

@@ -1,6 +1,5 @@
 """Which problems the panel solver takes, and what it costs."""
 
-from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -133,13 +132,12 @@ class PanelEngine(SeparableEngine):
         return self._exact().restricted(parameters)
 
     def objective(self, seed: int) -> PanelScore:
-        model = replace(self.model, covariances=self.model.covariances.memoised())
-        return PanelScore(self._with(model=model), self.simulations, seed)
+        return PanelScore(self, self.panel, self.simulations, seed)
 
     def condition(
         self, parameters: Parameters, siblings: Siblings | None = None
     ) -> PanelConditional:
-        return PanelConditional(self, self.simulations, parameters, siblings)
+        return PanelConditional(self, self.panel, self.simulations, parameters, siblings)
 
     def without(self, rows: np.ndarray) -> Self:
         observations = self.problem.observations(self._weights_without(rows, _HIDDEN_WEIGHT))

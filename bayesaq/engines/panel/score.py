@@ -12,10 +12,16 @@ mean over simulations, as in Hutchinson's estimator. The average information is
 """
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from bayesaq.algebra.solvers.kronecker_derivatives import Alpha, CovarianceDerivative
+from bayesaq.algebra.solvers.kronecker import Panel, Solution
+from bayesaq.algebra.solvers.kronecker_derivatives import (
+    Alpha,
+    CovarianceDerivative,
+    quadratic_forms,
+)
 from bayesaq.engines.panel.conditional import Adjusted, PanelConditional
 from bayesaq.engines.plan import Simulations
 from bayesaq.engines.separable.conditional import SeparableEngine
@@ -26,19 +32,29 @@ from bayesaq.programs.parameters import Parameters
 class PanelScore:
     """A `Score`. Each solve starts from its result at the last hyperparameters."""
 
-    def __init__(self, engine: SeparableEngine, simulations: Simulations, seed: int) -> None:
-        self.engine, self.simulations, self.seed = engine, simulations, seed
+    _at: PanelConditional
+    _derivatives: list[CovarianceDerivative]
+
+    def __init__(
+        self, engine: SeparableEngine, panel: Panel, simulations: Simulations, seed: int
+    ) -> None:
+        self.engine, self.panel, self.simulations, self.seed = engine, panel, simulations, seed
         self._starts: dict[Hashable, np.ndarray] = {}
 
     def move(
         self, here: Parameters, nearby: Sequence[Parameters], step: float, tolerance: float
     ) -> None:
         engine, start = self.engine, self._starts.get("data")
+        if start is not None:  # There may be no room for two.
+            del self._at, self._derivatives
         regression, _, _, replicates, _ = engine.observations
         self._tolerance = tolerance
-        self._at = PanelConditional(engine, self.simulations, here, None, tolerance, start)
+        self._at = PanelConditional(
+            engine, self.panel, self.simulations, here, None, tolerance, start
+        )
         self._starts["data"] = self._at.own.unknowns
-        systems = (BlockPrior(engine.model, engine.observations, x).system for x in nearby)
+        model = replace(engine.model, covariances=engine.model.covariances.memoised())
+        systems = (BlockPrior(model, engine.observations, x).system for x in nearby)
         self._derivatives = [CovarianceDerivative(self._at.solver, each, step) for each in systems]
 
         def differences(values: list[np.ndarray]) -> np.ndarray:
@@ -53,7 +69,7 @@ class PanelScore:
     def _quadratic_forms(self, adjusted: Adjusted) -> np.ndarray:
         """``alpha' dS alpha`` for each hyperparameter, summed over the columns."""
         alpha = Alpha.of(self._at.solver, adjusted.solution)
-        of_terms = np.array([each.quadratic_forms(alpha).sum() for each in self._derivatives])
+        of_terms = quadratic_forms(self._derivatives, alpha)
         of_coefficients = (
             self._d_roots.mT @ adjusted.alpha * (self._at.prior_root.T @ adjusted.alpha)
         )
@@ -78,16 +94,25 @@ class PanelScore:
         at, root, observations = self._at, self._at.prior_root, self.engine.observations
         alpha, on_covariates = Alpha.of(at.solver, at.data.solution), at.data.alpha[:, 0]
         moved = self._d_roots @ (root.T @ on_covariates) + self._d_roots.mT @ on_covariates @ root.T
-        columns = np.hstack([each.applied(alpha) for each in self._derivatives])
-        columns += at.regression.columns[:, 1:] @ moved.T
-        solution = at.solve(columns, tolerance)
-        result = at.solver.gram(solution, at.adjust(solution).solution) / 2
+
+        def solve(some: slice) -> Solution:
+            columns = np.hstack([each.applied(alpha) for each in self._derivatives[some]])
+            columns += at.regression.columns[:, 1:] @ moved[some].T
+            return at.solver.solve(columns, tolerance)
+
+        parts = at.in_parallel(solve, self.panel.chunks(len(moved)))
+        with_covariates = np.hstack([at.solver.gram(at.covariates, each) for each in parts])
+        explained = at.posterior_root.T @ with_covariates
+        result = np.block([[at.solver.gram(left, right) for right in parts] for left in parts])
+        result = (result - explained.T @ explained) / 2
 
         # Replicates tell of the noise directly, and so do coefficients that are hyperparameters.
         counts, groups = observations.replicates.counts, observations.instruments.groups
-        d_log_noise = np.array([x.noise[:, 0] / at.prior.system.noise for x in self._derivatives])
         shares = (counts / np.maximum(np.bincount(groups, minlength=len(counts)), 1))[groups]
+        noises = {k: x.noise for k, x in enumerate(self._derivatives) if x.noise is not None}
+        d_log_noise = np.reshape([*noises.values()], (-1, len(shares))) / at.prior.system.noise
+        result[np.ix_([*noises], [*noises])] += d_log_noise * shares @ d_log_noise.T / 2
         gram = at.gram[1:, 1:]
         gram = gram - gram @ at.posterior_root @ at.posterior_root.T @ gram
-        result += d_log_noise * shares @ d_log_noise.T / 2 + self._d_means @ gram @ self._d_means.T
+        result += self._d_means @ gram @ self._d_means.T
         return (result + result.T) / 2
