@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from internals import density_of, engine_of
+from internals import density_of, engine_of, set_thresholds
 from numpy.testing import assert_allclose, assert_array_equal
 
 import bayesaq as aq
@@ -74,6 +74,36 @@ def test_predictions_equal_the_exact_solvers(network, terms):
         assert (abs(ours["mean"] - theirs["mean"]) < 0.002 * theirs["sd"]).all()
         assert_allclose(ours["sd"], theirs["sd"], rtol=slack)
     assert_allclose(panel.predict(places.iloc[[40]]), panel.predict(places).iloc[[40]], rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("trend", "priors", "days"),
+    [
+        ("rw1", {"day_sd": 0.05}, 30),
+        ("rw1", {"day_sd": 0.05}, 400),
+        ("rw1", {"day_sd": 0.003}, 400),
+        ("ar1", {"day_sd": 0.2, "day_rho": 0.8}, 400),
+        ("iid", {"day_sd": 0.2, "matern_rho": 0.95}, 400),
+    ],
+)
+def test_a_trends_sd_is_the_exact_solvers_with_the_fewest_simulations(
+    monkeypatch, trend, priors, days
+):
+    """Sites open one by one, most are read on every other day, and all stop for a while."""
+    set_thresholds(monkeypatch, panel_variance_seconds=0)
+    site, day = np.tile(range(12), days), np.arange(days).repeat(12)
+    data = aq.simulate.network(aq.simulate.region(200), 12).iloc[site]
+    data = data.assign(site=site, day=day, season=np.sin(day / 58))
+    data["y"] = np.random.default_rng(0).normal(size=len(data))
+    is_read = (site <= 2 + 20 * day / days) & ((site < 3) | (day % 2 == 0))
+    data = data[is_read & (abs(day / days - 0.7) > 0.04)]
+    formula = f"y ~ season + {trend}(day, name='day') + iid(site) + matern():ar1(day)"
+    priors = FIELD | {"matern_rho": 0.7, "iid_sd": 0.2} | priors
+    model = aq.Model(formula, data, mesh="exact", priors=priors)
+    wanted = data.iloc[[0] * (days + 10)].assign(day=np.arange(-5, days + 5))
+    fits = model.fit(method="panel"), model.fit(method="independence")
+    ours, theirs = (fit.predict(wanted, term="day")["sd"] for fit in fits)
+    assert_allclose(ours, theirs, rtol=0.03 if days > 40 else 0.002)
 
 
 def test_draws_equal_the_exact_solvers_whatever_their_number(network):

@@ -85,6 +85,11 @@ class Chain:
         decay, innovation = self._step(np.diff(self.times))
         return np.append(decay, 0), np.append(1, innovation)
 
+    @property
+    def innovations(self) -> np.ndarray:
+        """The variance that each step from one time to the next adds."""
+        return self._steps[1][1:]
+
     def _precision(self, first: float) -> Tridiagonal:
         decay, innovation = self._steps
         off = -decay / np.roll(innovation, -1)

@@ -23,7 +23,7 @@ determinant, so a fit follows the score: see `kronecker_derivatives`.
 Arrays on the panel are ``(sites, columns, times)``, in float32.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -284,25 +284,46 @@ class PanelSystem:
             return gradient[:-1] - self._excess_precision * unknowns[:-1]
 
         quadratic_form = np.abs(dots(alpha(), data) + dots(gradient, unknowns)) + 1e-20
-        self._descend(unknowns, gradient, quadratic_form, tolerance, start is not None)
+        direction, enough = self._precondition(gradient), tolerance * quadratic_form
+        if start is not None:  # Or the solution would lag behind the change that it is to show.
+            reduced = _WARM_START_REDUCTION * dots(gradient, direction)
+            enough = np.clip(reduced, TIGHT * quadratic_form / 10, enough)
+
+        def enough_after(fall: np.ndarray) -> np.ndarray:
+            np.maximum(quadratic_form - fall, 1e-3 * quadratic_form, out=quadratic_form)
+            return np.minimum(enough, tolerance * quadratic_form)
+
+        self._descend(unknowns, gradient, direction, enough_after)
         residuals = data + unknowns[:-1] - unknowns[-1]
         # The gradient has gathered rounding errors, which only a tight solve would notice.
         precise = self.times_inverse(residuals) if tolerance < FAIR else alpha()
         return Solution(unknowns, residuals, precise, contrasts)
 
+    def times_trend_covariance(self, vectors: np.ndarray, tolerance: float) -> np.ndarray:
+        """Multiply ``(vectors, times)`` by the trend's posterior covariance, given coefficients.
+
+        That is the trend's block of the inverse Hessian of the quadratic that is minimised.
+        """
+        unknowns, gradient = np.zeros((2, self.panel.sites + 1, *vectors.shape), np.float32)
+        gradient[-1] = -self.trend.centre(vectors)
+        direction = self._precondition(gradient)
+        enough = tolerance * dots(gradient, direction)
+        self._descend(unknowns, gradient, direction, lambda _: enough)
+        return unknowns[-1].astype(float)
+
     def _descend(
         self,
         unknowns: np.ndarray,
         gradient: np.ndarray,
-        quadratic_form: np.ndarray,
-        tolerance: float,
-        warm: bool,
+        direction: np.ndarray,
+        enough_after: Callable[[np.ndarray], np.ndarray],
     ) -> None:
-        """Conjugate gradients, which move the unknowns and their gradient in place."""
-        direction = self._precondition(gradient)
-        error, enough = dots(gradient, direction), tolerance * quadratic_form
-        if warm:  # Or the solution would lag behind the change that it is to show.
-            enough = np.clip(_WARM_START_REDUCTION * error, TIGHT * quadratic_form / 10, enough)
+        """Conjugate gradients, which move the unknowns and their gradient in place.
+
+        ``enough_after`` goes from each step's fall in the quadratic to the error that will do.
+        """
+        error = dots(gradient, direction)
+        enough = enough_after(0 * error)
         for _ in range(_MOST_ITERATIONS):
             if not (unfinished := error > enough).any():
                 return
@@ -312,8 +333,7 @@ class PanelSystem:
             step = (np.where(unfinished, error, 0) / curvature).astype(np.float32)
             unknowns -= step[:, None] * direction
             gradient -= np.multiply(change, step[:, None], out=change)
-            quadratic_form = np.maximum(quadratic_form - step * error, 1e-3 * quadratic_form)
-            enough = np.minimum(enough, tolerance * quadratic_form)
+            enough = enough_after(step * error)
             preconditioned, before = self._precondition(gradient), error
             error = dots(gradient, preconditioned)
             ratio = np.where(unfinished, error, 0) / np.maximum(before, 1e-300)

@@ -3,7 +3,8 @@
 Means and draws are exact, to the tolerance of the conjugate gradients. A predictive variance is
 exact given the other times' complete panels and the trend. The rest of it is the mean square of the
 prediction's errors on data that are simulated from the prior, which is the Rao-Blackwellised Monte
-Carlo estimator of Sidén, Lindgren, Bolin and Villani (2018, *JCGS* 27, 898-909).
+Carlo estimator of Sidén, Lindgren, Bolin and Villani (2018, *JCGS* 27, 898-909). The trend by
+itself is not simulated: see `kronecker_trend`.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -20,6 +21,7 @@ from bayesaq.algebra.solvers.kronecker_errors import (
     SimulatedErrors,
     simulated_errors,
 )
+from bayesaq.algebra.solvers.kronecker_trend import TrendCovariance
 from bayesaq.algebra.solvers.system import Reduced
 from bayesaq.engines.base import RowMoments, Siblings
 from bayesaq.engines.plan import Simulations
@@ -39,6 +41,9 @@ from bayesaq.runtime.resources import (
     threaded,
     workers_for,
 )
+
+#: The trend's variance takes as many solves as the simulations would, but at least so many.
+_LEAST_COMBS = 20
 
 
 class BlockMeans(NamedTuple):
@@ -203,14 +208,35 @@ class PanelConditional(SeparableConditional):
         state = append_coefficients(self._at_times(fitted, times), self.posterior.mean[:, None])
         return state[:, :, 0]
 
+    def _probe_trend(self) -> TrendCovariance:
+        def product(vectors: np.ndarray) -> np.ndarray:
+            parts = [vectors[some] for some in self.panel.chunks(len(vectors))]
+            work = partial(self.solver.times_trend_covariance, tolerance=FAIR)
+            return np.vstack(self.in_parallel(work, parts))
+
+        combs = max(self.simulations.variances // self.siblings.count, _LEAST_COMBS)
+        return TrendCovariance.probed(product, self.solver.trend, self.solver.trend_variance, combs)
+
+    def _trend_variances(self, query: BlockQuery, weights: np.ndarray) -> np.ndarray:
+        """Of each row's multiple of the trend and its coefficients: given those, and from them."""
+        solver, found = self.solver, self._once("trend", self._probe_trend)
+        given = found.at(solver.trend, solver.trend_variance, query.times)[query.time_index]
+        absorbed = solver.trend.bridge(query.times)(self.covariates.unknowns[-1]).T
+        loadings = query.fixed @ self.posterior.root
+        loadings -= weights[:, None] * (absorbed @ self.posterior_root)[query.time_index]
+        return weights**2 * given + (loadings**2).sum(axis=1)
+
     def moments(self, query: BlockQuery, with_coefficients: bool = False) -> RowMoments:
         kriged, panel = [each.krige(self.prior) for each in query.projections], self.panel
         state = self._mean_state(query.times)[:, :, None]
         mean = query.offset + query.carry([weights for weights, _ in kriged], state)[:, 0]
         if not query.projections and not with_coefficients:
             return RowMoments(mean, ((query.fixed @ self.posterior.root) ** 2).sum(axis=1))
-        sample, coefficient_errors = self._once("errors", self._simulate_errors)
         variance = sum((remainder for _, remainder in kriged), np.zeros(len(mean)))
+        if [each.index for each in query.projections] == [panel.trend] and not with_coefficients:
+            weights = kriged[0][0][query.projections[0].positions, 0]
+            return RowMoments(mean, variance + self._trend_variances(query, weights))
+        sample, coefficient_errors = self._once("errors", self._simulate_errors)
         crossed = np.empty(query.fixed.shape) if with_coefficients else None
         rotated, positions = {}, {}  # By block: the weights in the eigenbasis, and each row's.
         for each, (weights, _) in zip(query.projections, kriged, strict=True):
