@@ -1,6 +1,9 @@
 """Short ways to what lies under a model, for the tests that check it."""
 
+from contextlib import contextmanager
 from dataclasses import replace
+
+import pytest
 
 from bayesaq.inference.density import Density
 from bayesaq.model import planning
@@ -23,6 +26,14 @@ def log_likelihood(model, values, engine=None):
 def set_thresholds(monkeypatch, **changes):
     """For the plans that are made from now on."""
     monkeypatch.setattr(planning, "THRESHOLDS", replace(planning.THRESHOLDS, **changes))
+
+
+@contextmanager
+def thresholds(**changes):
+    """For the plans that are made inside."""
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        set_thresholds(monkeypatch, **changes)
+        yield
 
 
 def with_thresholds(fit, **changes):

@@ -10,7 +10,7 @@ import numpy as np
 import oracle
 import pandas as pd
 import pytest
-from internals import engine_of, log_likelihood, set_thresholds
+from internals import engine_of, log_likelihood, set_thresholds, thresholds
 from numpy.testing import assert_allclose
 from numpyro.distributions import Normal
 
@@ -99,12 +99,26 @@ PANEL = ["rw1(t) + matern():ar1(t)", "spacetime(t)", "ar1(t) + matern(sd_by=heig
 TAKES = {
     "dense": list(CASES),
     "kalman": list(CASES),
+    "blocks": list(CASES),
+    "local blocks": list(CASES),
     "panel": PANEL,
     "sparse": ["matern()"],
     "propagation": ["spacetime(t)", "matern():rw2(t) + ar1(season) + kind:iid(site)"],
+    "blocks under propagation": ["spacetime(t)"],
 }
+#: So few rows are all each other's neighbours. Local blocks have no tables and no exact solves.
+SIZES = {
+    "blocks": {"block_pass_seconds": 0},
+    "local blocks": {"block_rows": 48, "most_tabled": 0},
+}
+
 #: In sds: the error of a mean, of a covariance, and of an sd, which the panel partly simulates.
 SLACK = {"panel": (2e-3, 1e-2, 0.03), "propagation": (2e-3, 2e-3, 2e-3)}
+SLACK |= {
+    "blocks": (1e-4,) * 3,
+    "local blocks": (1e-6,) * 3,
+    "blocks under propagation": (2e-3,) * 3,
+}
 every_pair = pytest.mark.parametrize(
     ("engine", "terms"), [(engine, terms) for engine, taken in TAKES.items() for terms in taken]
 )
@@ -124,15 +138,16 @@ def build(terms, fixed, likelihood="normal"):
     return aq.Model(formula, DATA, priors=priors | (values if fixed else {}), **options), values
 
 
+def name_of(engine):
+    return "blocks" if "blocks" in engine else None if engine == "propagation" else engine
+
+
 @cache
 def fitted(engine, terms):
     """The fit at known hyperparameters, with the oracle's mean and covariance of the new rows."""
-    if engine == "propagation":
-        model, values = build(terms, True, "censored(limit)")
-        fit = model.fit()
-    else:
-        model, values = build(terms, True)
-        fit = model.fit(engine=engine)
+    model, values = build(terms, True, "censored(limit)" if "propagation" in engine else "normal")
+    with thresholds(**SIZES.get(engine, {})):
+        fit = model.fit(engine=name_of(engine))
     return fit, *truth(terms, values)[1:]
 
 
@@ -179,22 +194,27 @@ def test_each_engine_takes_what_is_listed_and_says_why_not(engine):
 
 
 def check_objective(engine, terms):
-    likelihood = "censored(limit)" if engine == "propagation" else "normal"
-    model, values = build(terms, False, likelihood)
+    model, values = build(terms, False, "censored(limit)" if "propagation" in engine else "normal")
     expected, run = true_gradient(terms, values), partial(replay, model.program)
-    if engine == "panel":
-        score = engine_of(model, engine).objective(seed=0)
+    with thresholds(**SIZES.get(engine, {})):
+        made = None if engine == "propagation" else engine_of(model, name_of(engine))
+    if engine == "panel" or "blocks" in engine:
+        score = made.score(seed=0)
         score.move(
             run(values), [run(values | {n: x + 1e-5}) for n, x in values.items()], 1e-5, 1e-8
         )
-        errors = (score.gradient(4000) - expected) / np.sqrt(np.diag(score.information(1e-6)))
-        assert np.abs(errors).max() < 0.12
+        count = 4000 if engine == "panel" else 1600
+        errors = (score.gradient(count) - expected) / np.sqrt(np.diag(score.information(1e-6)))
+        assert np.abs(errors).max() < (1e-2 if engine == "local blocks" else 0.12)
+    if "blocks" in engine:
+        assert_allclose(made.log_likelihood(run(values)), truth(terms, values)[0], atol=0.01)
+    if engine == "panel" or ("blocks" in engine and terms != "spacetime(t)") or "under" in engine:
         return
     if engine == "propagation":
         made = preparing.engine_of(model.specification, model.plan())
-        function, slack = made._starting_at(run(values)).objective(0).function, (1e-3, 1e-2)
+        function, slack = made._starting_at(run(values)).likelihood().function, (1e-3, 1e-2)
     else:
-        function = engine_of(model, engine).objective(0).function
+        function = made.likelihood().function
         slack = (0.05, 0.3) if engine == "sparse" else (1e-6, 1e-5)  # Its lattice interpolates.
     once = {"xla_backend_optimization_level": 0}  # One call does not repay an optimiser.
     both = jax.jit(jax.value_and_grad(lambda p: function(run(p))[0]), compiler_options=once)

@@ -118,7 +118,7 @@ def test_the_score_is_the_exact_likelihoods_slope(network):
     formula = "log(pm10) ~ smooth(x, k=5) + spacetime(year)"
     model = aq.Model(formula, network[1], mesh="exact", likelihood="normal(by=instrument)")
     prior, exact = Density.of_priors(model.program), density_of(model)
-    steps, score = 1e-4 * np.eye(prior.dimension), engine_of(model, "panel").objective(seed=0)
+    steps, score = 1e-4 * np.eye(prior.dimension), engine_of(model, "panel").score(seed=0)
     slope = (exact(steps) - exact(-steps) - prior(steps) + prior(-steps)) / 2e-4
     _Climber(model.program, score, lambda _: None).move(0 * slope, 1e-7)
     errors = (score.gradient(4000) - slope) / np.sqrt(np.diag(score.information(1e-6)))

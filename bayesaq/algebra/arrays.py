@@ -32,6 +32,11 @@ def namespace(*values: Array) -> ModuleType:
     return jnp if any(isinstance(value, jax.Array) for value in values) else np
 
 
+def on_accelerator() -> bool:
+    """Whether JAX runs on a GPU or the like, which wants much work at once."""
+    return jax.default_backend() != "cpu"
+
+
 def padded_length(length: int) -> int:
     """Round up by at most a quarter, so that similar lengths share one compiled program."""
     grain = 1 << max(length.bit_length() - 3, 0)

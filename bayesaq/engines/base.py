@@ -17,7 +17,7 @@ import numpy as np
 from bayesaq.algebra.keyed import combine, table_of_normals
 from bayesaq.algebra.regression import Normal
 from bayesaq.algebra.solvers.system import Cost
-from bayesaq.engines.plan import Plan, Simulations, Thresholds
+from bayesaq.engines.plan import BlockSizes, Plan, Simulations, Thresholds
 from bayesaq.inference.modes import Mode
 from bayesaq.inference.objectives import MarginalLikelihood, Score
 from bayesaq.inference.thinning import Thinning
@@ -230,9 +230,21 @@ class Engine(ABC):
     def likelihood(self) -> MarginalLikelihood:
         """The likelihood of the hyperparameters, for evidence and for other samplers."""
 
-    def objective(self, seed: int) -> MarginalLikelihood | Score:
-        """What a fit works from: `likelihood`, or something cheaper."""
-        return self.likelihood()
+    def score(self, seed: int) -> Score:
+        """What a fit works from in place of `likelihood`, if the engine's offer has simulations."""
+        raise NotImplementedError
+
+    def log_likelihood(self, parameters: Parameters) -> float:
+        """The likelihood's value at one point, for the evidence of a fit that had only a score."""
+        raise NotImplementedError
+
+    def state_at(self, parameters: Parameters) -> np.ndarray | None:
+        """What its iterations settle on at some hyperparameters, if that is worth keeping."""
+        return None
+
+    def resumed(self, state: np.ndarray | None) -> Self:
+        """With iterations that start from such a state."""
+        return self
 
     @abstractmethod
     def restricted(self, parameters: Parameters) -> float:
@@ -304,6 +316,7 @@ class Offer(NamedTuple):
     simulations: Simulations | None = None
     #: Whether it is worth looking for more modes than one. Much data leaves only one.
     multimodal: bool = True
+    blocks: BlockSizes | None = None
 
 
 class Template(NamedTuple):

@@ -15,31 +15,57 @@ from bayesaq.inference.thinning import HYPER_POINTS, Thinning
 from bayesaq.runtime import progress
 from bayesaq.runtime.display import card
 
+#: The methods that evaluate the likelihood itself, and not only its score.
+SAMPLERS = ("independence", "nuts")
+
 
 @dataclass(frozen=True)
 class Thresholds:
     """The sizes at which a fit changes its method."""
 
-    #: The panel engine is considered once an exact likelihood takes more seconds than this.
-    panel_from_seconds: float = 0.012
-    #: With fewer sites its approximation is poor, so an exact one may take ten times as long.
+    #: An exact engine is taken if its fit takes under so many seconds, or no other is quicker.
+    exact_to_seconds: float = 30.0
+    #: A sampler that was asked for has an exact engine under so many sites. From so many, a lone
+    #: Matérn field on a given mesh is held on its vertices.
+    many_sites: int = 1500
+
+    #: The block engine's exact terms may have this rank, or more if that costs no more than a pass
+    #: through the blocks.
+    least_rank: int = 1200
+    #: A block has so many rows, and twice as many neighbours. It grows while a pass is this quick.
+    block_rows: int = 32
+    block_pass_seconds: float = 0.04
+    #: Predictions are made from so many rows around each patch, which has twice a block's rows.
+    patch_neighbours: int = 256
+    #: No table of covariances has more units or times than this.
+    most_tabled: int = 4000
+    #: Solves are exact if that makes a step of the climb at most so many times as long.
+    exact_solves_to_slowdown: float = 3.0
+    #: Otherwise the neighbours are doubled until the mode moves by under so many sds, or a score
+    #: takes so many seconds.
+    neighbours_to_sds: float = 0.15
+    neighbours_to_seconds: float = 10.0
+    #: Predictions mix over as many hyper-points as so many seconds pay for.
+    block_mixing_seconds: float = 6.0
+
+    #: The panel engine needs so many sites, and to be so many times as quick as the block engine.
     panel_from_sites: int = 20
+    panel_from_speedup: float = 2.0
     #: It mixes over so many hyper-points, up to so many sites and so many seconds for them all.
     panel_points: int = 8
     panel_mixes_to_sites: int = 120
     panel_mixes_to_seconds: float = 8.0
-    #: The seconds for its simulations: at each step of a rough climb and of a careful one, at the
-    #: mode, for the curvature, and for predictive variances.
-    panel_rough_step_seconds: float = 0.15
-    panel_step_seconds: float = 0.4
-    panel_mode_seconds: float = 5.0
-    panel_curvature_seconds: float = 10.0
+    #: The seconds for an engine's simulations: at each step of a rough climb and of a careful one,
+    #: at the mode, for the posterior's shape, and for the panel's predictive variances.
+    rough_step_seconds: float = 0.15
+    step_seconds: float = 0.4
+    mode_seconds: float = 5.0
+    shape_seconds: float = 20.0
     panel_variance_seconds: float = 2.5
     #: Its simulations share a random stream in batches of about so many cells.
     panel_batch_cells: int = 150_000
 
-    #: A lone Matérn field under so many sites is held on a mesh, with so many hyper-points.
-    sparse_from_sites: int = 1500
+    #: The sparse engine mixes over so many hyper-points.
     sparse_points: int = 2
     #: With more sites, the exact kernel is quicker than a default mesh that is fine enough.
     mesh_to_sites: int = 150
@@ -85,6 +111,21 @@ class Simulations(NamedTuple):
     batch: int  #: so many share one random stream
 
 
+class BlockSizes(NamedTuple):
+    """How the block engine arranges a problem."""
+
+    rows: int  #: in each block
+    neighbours: int  #: the earlier rows on which each block is conditioned
+    most_neighbours: int  #: if a check shows that the hyperparameters need more
+    patch_neighbours: int  #: the rows around each patch, from which predictions inside it are made
+    rank: int  #: of the terms that stay exact, at most
+    tabled: int  #: up to so many units or times, a covariance is worked out as a whole table
+    exact_solves: (
+        bool  #: whether conjugate gradients remove the approximation from means and scores
+    )
+    sweeps: int  #: of expectation propagation, at each step of the climb
+
+
 @dataclass(frozen=True, repr=False)
 class Plan:
     """How a model is fitted. Get one from `Model.plan`, or as ``fit.plan``.
@@ -92,7 +133,7 @@ class Plan:
     Attributes
     ----------
     engine
-        What integrates the Gaussian terms out: "dense", "kalman", "panel" or "sparse".
+        What integrates the Gaussian terms out: "dense", "kalman", "blocks", "panel" or "sparse".
     seconds
         The expected time of the fit, on one core. It is right to a factor of about three.
     gigabytes
@@ -104,8 +145,7 @@ class Plan:
     propagates
         Whether expectation propagation stands in for a likelihood that is not normal.
     mesh
-        Whether Matérn fields have no mesh, the given one, one that a quick fit sizes, or one that
-        is laid under the sites.
+        Whether Matérn fields have no mesh, the given one, or one that a quick fit sizes.
     sampler
         How the hyperparameters are sampled.
     thinning
@@ -116,6 +156,8 @@ class Plan:
         Predictions, draws and maps mix over at most so many of them.
     simulations
         Those of an engine that simulates.
+    blocks
+        The sizes of the block engine.
     thresholds
         The limits by which all this was chosen.
     """
@@ -126,13 +168,19 @@ class Plan:
     approximations: tuple[str, ...]
     method: str
     propagates: bool
-    mesh: Literal["none", "given", "sized", "under the sites"]
+    mesh: Literal["none", "given", "sized"]
     sampler: Sampler
     thinning: Thinning
     matrix_size: int
     prediction_points: int = HYPER_POINTS
     simulations: Simulations | None = None
+    blocks: BlockSizes | None = None
     thresholds: Thresholds = Thresholds()
+
+    @property
+    def climbs(self) -> bool:
+        """Whether the hyperparameters' likelihood is approximated from its score."""
+        return self.simulations is not None and self.method not in SAMPLERS
 
     @property
     def headline(self) -> str:
@@ -171,6 +219,8 @@ class Plan:
         if fields["simulations"]:
             score, variances, batch = fields["simulations"]
             fields["simulations"] = Simulations(ScoreSimulations(*score), variances, batch)
+        if fields["blocks"]:
+            fields["blocks"] = BlockSizes(*fields["blocks"])
         fields["approximations"] = tuple(fields["approximations"])
         fields["thinning"] = Thinning(*fields["thinning"])
         fields["thresholds"] = Thresholds(**fields["thresholds"])

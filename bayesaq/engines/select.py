@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from bayesaq.engines.base import NamedEngine, Offer, Unsuitable
+from bayesaq.engines.blocks.engine import BlocksEngine
 from bayesaq.engines.exact import DenseEngine, KalmanEngine
 from bayesaq.engines.panel.engine import PanelEngine
 from bayesaq.engines.plan import Thresholds
@@ -11,7 +12,7 @@ from bayesaq.errors import InputError, check_choice
 from bayesaq.latent.problem import Problem
 
 ENGINES: dict[str, type[NamedEngine]] = {
-    each.name: each for each in (DenseEngine, KalmanEngine, PanelEngine, SparseEngine)
+    each.name: each for each in (DenseEngine, KalmanEngine, BlocksEngine, PanelEngine, SparseEngine)
 }
 
 
@@ -37,28 +38,12 @@ def quickest_exact(problem: Problem, thresholds: Thresholds, dimension: int) -> 
     return min(both, key=lambda each: each.offer.cost.seconds)
 
 
-def select(
-    problem: Problem,
-    thresholds: Thresholds,
-    dimension: int,
-    allow_sparse: bool,
-    allow_panel: bool,
-) -> Selection:
-    """An exact engine, unless another takes the problem and is much quicker."""
-    if allow_sparse and problem.site_count >= thresholds.sparse_from_sites:
-        offer = SparseEngine.offer(problem, thresholds, dimension)
-        if isinstance(offer, Offer):
-            return Selection(SparseEngine, offer)
-    exact = quickest_exact(problem, thresholds, dimension)
-    seconds, slow = exact.offer.cost.seconds, thresholds.panel_from_seconds
-    if problem.site_count < thresholds.panel_from_sites:
-        slow *= 10
-    if allow_panel and seconds >= slow:
+def approximate(problem: Problem, thresholds: Thresholds, dimension: int) -> Selection:
+    """The block engine, unless the panel engine takes the problem and is much quicker."""
+    general = named(BlocksEngine.name, problem, thresholds, dimension)
+    if problem.site_count >= thresholds.panel_from_sites:
         offer = PanelEngine.offer(problem, thresholds, dimension)
-        # An exact fit takes some 2,000 likelihoods, and the panel 20 solves for each column.
-        if (
-            isinstance(offer, Offer)
-            and offer.cost.seconds * (20 + problem.coefficients) < 100 * seconds
-        ):
+        seconds = general.offer.setup_seconds / thresholds.panel_from_speedup
+        if isinstance(offer, Offer) and offer.setup_seconds <= seconds:
             return Selection(PanelEngine, offer)
-    return exact
+    return general

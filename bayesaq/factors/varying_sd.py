@@ -12,13 +12,14 @@ Statistics* 8, 20-38), with a constant range.
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 from jax.tree_util import Partial
 from numpyro import distributions
 
 from bayesaq.algebra.arrays import Array, namespace
-from bayesaq.algebra.kernels.base import Kernel, Prepared
+from bayesaq.algebra.kernels.base import Kernel, Local, Prepared
 from bayesaq.algebra.keyed import Source
 from bayesaq.factors.base import Factor, FactorCall, Input, KernelContext, SpatialField
 from bayesaq.factors.matern import GeneralMatern
@@ -35,6 +36,10 @@ def _scaled(covariance: Prepared, left: Array, right: Array, parameter: Array) -
     return _sds(left, slopes)[:, None] * covariance(own) * _sds(right, slopes)
 
 
+def _scaled_among(covariance: Local, covariates: Array, index: Array, parameter: Array) -> Array:
+    return _scaled(partial(covariance, index), covariates[index], covariates[index], parameter)
+
+
 class ScaledKernel(Kernel):
     """A spatial kernel, times an sd for each point.
 
@@ -43,7 +48,7 @@ class ScaledKernel(Kernel):
     """
 
     def __init__(self, spatial: Kernel) -> None:
-        self.spatial, self.width = spatial, spatial.width
+        self.spatial, self.width, self.is_local = spatial, spatial.width, spatial.is_local
 
     @property
     def remainder_kernel(self) -> Kernel:
@@ -53,6 +58,9 @@ class ScaledKernel(Kernel):
     def among(self, points: np.ndarray) -> Prepared:
         covariates = points[:, 1:].real
         return Partial(_scaled, self.spatial.among(points[:, 0]), covariates, covariates)
+
+    def locally(self, points: np.ndarray) -> Local:
+        return Partial(_scaled_among, self.spatial.locally(points[:, 0]), points[:, 1:].real)
 
     def between(self, left: np.ndarray, right: np.ndarray) -> Prepared:
         covariance = self.spatial.between(left[:, 0], right[:, 0])

@@ -19,7 +19,7 @@ import numpy as np
 from numpyro import handlers
 from numpyro.distributions import biject_to
 
-from bayesaq.algebra.arrays import Array, jit
+from bayesaq.algebra.arrays import Array, jit, on_accelerator
 from bayesaq.algebra.regression import Normal
 from bayesaq.algebra.solvers.system import Cost
 from bayesaq.inference.objectives import MarginalLikelihood, TracedLikelihood
@@ -28,6 +28,8 @@ from bayesaq.programs.running import RUNNING, SampleSite, is_latent, sample_site
 from bayesaq.runtime.resources import threaded, workers_for
 
 _BATCH = 32
+#: An accelerator takes at most so many positions at once, in at most so much memory.
+_ACCELERATOR_BATCH, _ACCELERATOR_BYTES = 128, 2e9
 #: Beyond this, float64 cannot tell a correlation from one.
 _FARTHEST = 30.0
 #: A log likelihood in NumPy, from positions and their hyperparameters, each ``(n, dimension)``.
@@ -90,6 +92,16 @@ def _evaluate_batch(
 
 
 @jit
+def _evaluate_at_once(
+    program: Program, likelihood: TracedLikelihood, positions: Array, noise: Array, count: Array
+) -> Array:
+    """The same as one ``vmap``, which fills an accelerator. A processor gains nothing by it."""
+    return jax.vmap(lambda *each: jnp.hstack(evaluate(program, likelihood, *each)))(
+        positions, noise
+    )
+
+
+@jit
 def positions_of(program: Program, values: Array) -> Array:
     """The positions of hyperparameter values, ``(n, dimension)``."""
     begin = {name: program.starts[name] for name in sample_sites(program)}
@@ -142,11 +154,15 @@ class Density:
         noise = np.zeros((len(positions), self.coefficients)) if noise is None else noise
         workers = self._workers if len(positions) * self.seconds > 0.01 else 1
         size = int(np.clip(min(0.3 / self.seconds, -(-len(positions) // workers)), 1, _BATCH))
+        width, function = _BATCH, _evaluate_batch
+        if on_accelerator():
+            size = width = int(np.clip(_ACCELERATOR_BYTES / self.memory, 1, _ACCELERATOR_BATCH))
+            workers, function = 1, _evaluate_at_once
 
         def batch(start: int) -> np.ndarray:
             count = min(size, len(positions) - start)
-            chosen = np.minimum(start + np.arange(_BATCH), len(positions) - 1)
-            values = _evaluate_batch(*self.arguments, positions[chosen], noise[chosen], count)
+            chosen = np.minimum(start + np.arange(width), len(positions) - 1)
+            values = function(*self.arguments, positions[chosen], noise[chosen], count)
             return np.asarray(values)[:count]
 
         results = []

@@ -33,13 +33,20 @@ class MarginalLikelihood(NamedTuple):
 class Score(Protocol):
     """A likelihood that is known by its gradient (the score) and its information, not its value."""
 
+    @property
+    def state(self) -> np.ndarray | None:
+        """Where the engine's own iterations have come to, as `Engine.resumed` takes it."""
+
     def move(
         self, here: Parameters, nearby: Sequence[Parameters], step: float, tolerance: float
     ) -> None:
         """Go to some hyperparameters. ``nearby`` are one step further along each of them."""
 
-    def gradient(self, simulations: int, keep: bool = True) -> np.ndarray:
-        """The score, from so many simulations. With ``keep``, the next call starts from these."""
+    def gradient(self, simulations: int, final: bool = False) -> np.ndarray:
+        """The score, from so many simulations if it takes any.
+
+        A ``final`` one is as exact as the engine can afford, and no later call starts from it.
+        """
 
     def information(self, tolerance: float) -> np.ndarray:
         """The average of the observed and the expected information."""

@@ -4,49 +4,77 @@ The climb to the mode is Monte Carlo AI-REML (Matilainen, Mäntysaari, Lidauer, 
 2013, *PLoS ONE* 8, e80821): Newton steps ``inv(information) score``, with the average-information
 matrix, and a score whose trace term is a mean over simulated data. The steps have Anderson
 acceleration (Walker and Ni 2011, *SIAM J. Numer. Anal.* 49, 1715-1735). The likelihood is then
-replaced by a `Quadratic`, and the usual sampler draws from its product with the priors.
+replaced by a `Quadratic`, or by an `Emulator` where more scores can be afforded, and the usual
+sampler draws from its product with the priors.
 """
 
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from scipy import special
+from scipy.spatial.distance import cdist
 
 from bayesaq.inference.density import Density
-from bayesaq.inference.modes import Mode
+from bayesaq.inference.emulator import Emulator
+from bayesaq.inference.independence import importance_sample
+from bayesaq.inference.modes import Mode, find_modes
 from bayesaq.inference.objectives import Score
-from bayesaq.inference.quadratic import (
-    Quadratic,
-    positive_definite,
-    posterior_mode,
-    quadratic_at,
-    times_priors,
-)
+from bayesaq.inference.quadratic import Quadratic, posterior_mode, quadratic_at
 from bayesaq.inference.run import Sampler, infer
 from bayesaq.inference.samples import Samples
+from bayesaq.inference.thinning import thin
 from bayesaq.programs.parameters import Program
 from bayesaq.programs.running import replay_each, which_are_sds
 from bayesaq.runtime import progress
 
+#: A log likelihood of ``(n, dimension)`` positions.
+_Surrogate: TypeAlias = Callable[[np.ndarray], np.ndarray]
 _MOST_STEPS, _MOST_ROUNDS = 40, 4
 #: No step moves a position further than this.
 _LONGEST = 1.2
-#: The curvature is measured so many sds from the mode.
-_SPREAD = 1.3
+#: An emulator's points come in so many rounds, each from this power of the posterior so far.
+_EMULATING_ROUNDS, _FLATTENED = 5, 0.6
+#: They stop once a round's scores were foreseen to within this change of the log density for one
+#: sd.
+_FORESEEN = 0.5
 #: The step of finite differences, in positions.
 _DIFFERENCE = 1e-5
-#: The relative errors at which iterative solves stop: for the information, and for the score.
-_ROUGH, _FAIR = 1e-3, 1e-5
+#: The relative errors at which iterative solves stop: for the information, and for the score far
+#: from the mode and near it.
+_ROUGH, FAR, _FAIR = 1e-3, 1e-4, 1e-5
 
 
 class ScoreSimulations(NamedTuple):
-    """How many simulated data sets estimate the score."""
+    """How many simulated data sets estimate the score. One that is not simulated has none."""
 
     rough: int  #: at each step of a climb that needs only to come near the mode
     few: int  #: at each step of any other
     many: int  #: at the mode
-    #: Whether the curvature and the skew are measured, by scores on either side of the mode.
-    measures_curvature: bool
+    #: At so many points around the mode it is taken again, for the posterior's shape.
+    points: int
+
+
+def emulated_points(dimension: int, affordable: float) -> int:
+    """At how many points to take the score, if so many can be afforded. Too few tell nothing."""
+    return int(min(affordable, 12 * dimension + 10)) if affordable >= 2 * dimension + 6 else 0
+
+
+def _with_steps(position: np.ndarray) -> np.ndarray:
+    """A position, and then one small step from it along each axis."""
+    return position + _DIFFERENCE * np.eye(len(position) + 1, len(position), -1)
+
+
+def move(
+    score: Score, program: Program, priors: Density, position: np.ndarray, tolerance: float
+) -> None:
+    """Take a score to a position."""
+    here, *nearby = replay_each(program, priors.points(_with_steps(position)).values)
+    score.move(here, nearby, _DIFFERENCE, tolerance)
+
+
+def _times_priors(priors: Density, likelihood: _Surrogate, power: float = 1) -> Density:
+    return priors.times(lambda positions, values: power * likelihood(positions))
 
 
 def _score_sds(information: np.ndarray) -> np.ndarray:
@@ -67,17 +95,40 @@ def _anderson_step(
     return longer / max(np.abs(longer).max() / _LONGEST, 1)
 
 
+def _next_points(
+    density: Density, quadratic: Quadratic, known: np.ndarray, count: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Positions at which to take the score, each near the last, and the covariance of moves.
+
+    Half stand for the density. The others are those of its draws that are farthest from all known
+    positions. They lie along the widest directions, where a quadratic is least to be trusted.
+    """
+    modes = find_modes(density, rng, quadratic.centre)
+    positions, log_weights = importance_sample(density, modes, 200, rng)
+    positions = rng.choice(positions, 500, p=special.softmax(log_weights))
+    chosen, moves = [*thin(positions, count // 2)[0]], quadratic.moves(positions)
+    gaps = cdist(moves, np.vstack([quadratic.moves(known), moves[chosen]])).min(axis=1)
+    while len(chosen) < count:
+        chosen.append(gaps.argmax())
+        gaps = np.minimum(gaps, cdist(moves, moves[chosen[-1:]])[:, 0])
+    path, scales = [known[-1]], positions.std(axis=0) + 1e-12
+    while chosen:
+        nearest = np.linalg.norm((positions[chosen] - path[-1]) / scales, axis=1).argmin()
+        path.append(positions[chosen.pop(nearest)])
+    return np.array(path[1:]), np.atleast_2d(np.cov(moves.T))
+
+
 class _Climber:
     """A score as a function of positions, with the program's priors."""
 
     def __init__(self, program: Program, score: Score, advance: progress.Advance) -> None:
         self.program, self.score, self.advance = program, score, advance
         self.priors, self.are_sds = Density.of_priors(program), which_are_sds(program)
+        #: The score's, at the top of the climb.
+        self.state: np.ndarray | None = None
 
     def move(self, position: np.ndarray, tolerance: float) -> None:
-        positions = position + _DIFFERENCE * np.eye(len(position) + 1, len(position), -1)
-        here, *nearby = replay_each(self.program, self.priors.points(positions).values)
-        self.score.move(here, nearby, _DIFFERENCE, tolerance)
+        move(self.score, self.program, self.priors, position, tolerance)
         self.advance(1)
 
     def climb(
@@ -89,7 +140,7 @@ class _Climber:
         """
         history, far = None, True
         for _ in range(_MOST_STEPS):
-            self.move(position, 10 * _FAIR if far else _FAIR)
+            self.move(position, FAR if far else _FAIR)
             score = self.score.gradient(simulations)
             if far:
                 information = self.score.information(_ROUGH)
@@ -104,63 +155,79 @@ class _Climber:
             step = _anderson_step(newton, *history, mode) if history and not damping else newton
             if max(map(mode.distance, (position, mode.position + step))) < near and not damping:
                 return last, True
+                print("   dist", mode.distance(position))
             position, far = position + step, np.abs(step).max() > 0.15
-            history = (newton, step) if mode.distance(last.centre) < 5 else None
+            history = (
+                (newton, step)
+                if mode.distance(last.centre) < 5 and self.score.state is None
+                else None
+            )
             information = information * np.outer(last.jacobian(position), last.jacobian(position))
         return last, False
 
-    def measure(self, rough: Quadratic, simulations: int) -> Quadratic:
-        """The least-squares quadratic through the scores at points on either side of the mode."""
-        mode = posterior_mode(self.priors, rough)
-        variances, axes = np.linalg.eigh(mode.covariance)
-        steps = (axes * np.minimum(_SPREAD * np.sqrt(variances), 1)).T
-        steps = rough.jacobian(mode.position) * np.vstack([0 * steps[0], steps, -steps])
-        positions, scores = rough.positions(rough.moves(mode.position) + steps), []
-        for position in positions:
-            self.move(position, _FAIR)
-            scores.append(self.score.gradient(simulations) / rough.jacobian(position))
-        moves, gradients = rough.moves(positions), np.array(scores)
-        hessian = np.linalg.lstsq(moves - moves.mean(axis=0), gradients - gradients.mean(axis=0))[0]
-        information = positive_definite(-(hessian + hessian.T) / 2)
-        # What the quadratic leaves out is skew. Each axis adds its own to the mean score.
-        first, *others = gradients + moves @ information
-        score = first + (np.array(others) - first).sum(axis=0) / (2 * _SPREAD**2)
-        return replace(rough, score=score, information=information)
+    def emulate(
+        self, quadratic: Quadratic, counts: ScoreSimulations, bias: np.ndarray
+    ) -> _Surrogate:
+        """Take the score, less its bias, wherever the posterior so far has any mass."""
+        rng, positions, slopes = np.random.default_rng(0), [quadratic.centre], [quadratic.score]
+        found: _Surrogate = quadratic
+        for size in map(len, np.array_split(range(counts.points), _EMULATING_ROUNDS)):
+            flattened = _times_priors(self.priors, found, _FLATTENED)
+            new, spread = _next_points(flattened, quadratic, np.array(positions), size, rng)
+            errors = []
+            for position in new:
+                self.move(position, _FAIR)
+                jacobian = quadratic.jacobian(position)
+                positions.append(position)
+                slopes.append(self.score.gradient(counts.few) / jacobian - bias)
+                here, *ahead = found(_with_steps(position))
+                errors.append(slopes[-1] - (ahead - here) / _DIFFERENCE / jacobian)
+                print(np.sqrt(np.mean(errors @ spread * errors) * len(bias)))
+            if len(positions) > len(bias) + 1:
+                found = Emulator.of(quadratic, np.array(positions), np.array(slopes))
+            if np.sqrt(np.mean(errors @ spread * errors) * len(bias)) < _FORESEEN:
+                break
+        return found
 
-    def approximate(self, start: np.ndarray, counts: ScoreSimulations) -> tuple[Quadratic, bool]:
-        """The likelihood near the posterior's mode, and whether that was reached.
+    def approximate(
+        self, start: np.ndarray, counts: ScoreSimulations
+    ) -> tuple[_Surrogate, np.ndarray, bool]:
+        """The likelihood near the posterior's mode, roughly that mode, and whether it was reached.
 
-        Each round climbs with few simulations, and then corrects their bias with many.
+        Each round climbs with a quick score, and then corrects its bias with a final one.
         """
-        bias, near = np.zeros(len(start)), 0.5 if counts.measures_curvature else 1
+        bias = np.zeros(len(start))
         # Few simulations leave the top about so many sds from where many would.
-        expected = 1 + 1.5 * np.sqrt(len(start) / counts.few)
+        expected = 1 + 1.5 * np.sqrt(len(start) / (counts.few or np.inf))
         for _ in range(_MOST_ROUNDS):
-            rough, reached = self.climb(start, counts.few, near, bias)
-            score = self.score.gradient(counts.many, keep=False)
+            rough, reached = self.climb(start, counts.few, 1, bias)
+            score = self.score.gradient(counts.many, final=True)
             information = self.score.information(0.1 * _ROUGH)
             result = quadratic_at(rough.centre, score, information, self.are_sds)
             sds = _score_sds(rough.information)
             bias = bias + (rough.score - score) / sds
-            if counts.measures_curvature:
-                measured = self.measure(result, counts.few)
-                measured = replace(measured, score=measured.score - bias * sds)
-                # Where the data say little, its top may lie far beyond all that was measured.
-                top = posterior_mode(self.priors, measured).position
-                if np.abs(top - rough.centre).max() < 2 * _LONGEST:
-                    result = measured
             mode = posterior_mode(self.priors, result)
             leaps = np.abs(mode.position - rough.centre) * np.sqrt(np.diag(rough.information))
             if max(mode.distance(rough.centre), *leaps) < expected:
                 break
             start = rough.centre + np.clip(mode.position - rough.centre, -_LONGEST, _LONGEST)
-        shrink = counts.many / (
-            counts.many + 1
-        )  # Their own error adds to the posterior's variance.
-        result = replace(
-            result, score=shrink * result.score, information=shrink * result.information
-        )
-        return result, reached and mode.distance(rough.centre) < 2 * expected
+        self.state = self.score.state
+        shaped = self.emulate(result, counts, bias * sds) if counts.points else result
+        # The simulations' own error adds to the posterior's variance.
+        shrink = counts.many / (counts.many + 1) or 1.0
+        reached = reached and mode.distance(rough.centre) < 2 * expected
+        return lambda positions: shrink * shaped(positions), mode.position, reached
+
+
+def mode_from_score(
+    program: Program, score: Score, counts: ScoreSimulations, show: bool
+) -> tuple[Mode, Density]:
+    """Roughly the posterior's mode, with the density of the priors."""
+    with progress.bar("Climbing to the mode", 20, show) as advance:
+        climber = _Climber(program, score, advance)
+        origin = np.zeros(climber.priors.dimension)
+        quadratic = climber.climb(origin, counts.rough, 4, origin)[0]
+    return posterior_mode(climber.priors, quadratic), climber.priors
 
 
 def infer_from_score(
@@ -171,20 +238,24 @@ def infer_from_score(
     warm_start: np.ndarray | None,
     rng: np.random.Generator,
     show: bool,
-) -> Samples:
-    """Draws of the hyperparameters, without coefficients.
+) -> tuple[Samples, np.ndarray | None]:
+    """Draws of the hyperparameters, without coefficients, and the score's state near their mode.
 
-    From a warm start, as a fold of cross-validation has, the mode is found only roughly.
+    From a warm start the mode is found only roughly.
     """
-    with progress.bar("Climbing to the mode", 20, show) as advance:
+    with progress.bar("Climbing to the mode", 20 + counts.points, show) as advance:
         climber = _Climber(program, score, advance)
         priors, origin = climber.priors, np.zeros(climber.priors.dimension)
+        if warm_start is not None or sampler.method == "mode":
+            counts = counts._replace(points=0)
         if warm_start is None:
-            quadratic, reached = climber.approximate(origin, counts)
+            likelihood, start, reached = climber.approximate(origin, counts)
         else:
-            quadratic, reached = climber.climb(warm_start, counts.rough, 4, origin)
-    start = posterior_mode(priors, quadratic).position
-    samples = infer(times_priors(priors, quadratic), sampler, start, rng, show)
-    if reached:
-        return samples
-    return samples._replace(problems=(*samples.problems, "Newton's method did not reach the mode"))
+            likelihood, reached = climber.climb(warm_start, counts.rough, 4, origin)
+            start = posterior_mode(priors, likelihood).position
+    density = _times_priors(priors, likelihood)
+    samples = infer(density, sampler, start, rng, show)
+    if not reached:
+        problems = *samples.problems, "Newton's method did not reach the mode"
+        samples = samples._replace(problems=problems)
+    return samples, climber.state

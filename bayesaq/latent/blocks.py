@@ -87,6 +87,13 @@ class UnitBlock:
         """Each term's position, with its factors that act on units."""
         return ((k, self.terms.across(terms[k])) for k in self.terms.positions)
 
+    def kernels_among(self, terms: Sequence[Term], kernels: Kernels) -> dict[int, list[Prepared]]:
+        """Those factors' kernels among the units, by the position of their term."""
+        return {
+            position: [kernels(factor).among(factor.points(self.units)) for factor in factors]
+            for position, factors in self.factors(terms)
+        }
+
 
 def _gather(terms: Sequence[Term], rows: Rows, axis: Input | None) -> list[UnitBlock]:
     """The blocks, with the walks last."""
@@ -172,14 +179,7 @@ class StateSpace(NamedTuple):
 
     def covariances(self, terms: Sequence[Term], kernels: Kernels) -> BlockCovariances:
         """Prepare the kernels among each block's units."""
-
-        def among(block: UnitBlock) -> dict[int, list[Prepared]]:
-            return {
-                position: [kernels(factor).among(factor.points(block.units)) for factor in factors]
-                for position, factors in block.factors(terms)
-            }
-
-        return BlockCovariances([(block.terms, among(block)) for block in self.blocks])
+        return BlockCovariances([(x.terms, x.kernels_among(terms, kernels)) for x in self.blocks])
 
 
 _STATE_SPACES = WeakKeyDictionary[Problem, StateSpace]()

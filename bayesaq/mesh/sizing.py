@@ -20,7 +20,6 @@ TOLERANCE = 0.1
 _EDGES = 12
 _MAX_VERTICES = 40_000
 #: About so many of a large network's sites become vertices.
-_SEEDED_SITES = 10_000
 _PROBES = 40
 #: The range within a barrier, as a share of that elsewhere.
 _BARRIER_RANGE = 0.03
@@ -63,19 +62,6 @@ def mesh_for(
         return Mesh.build(points, region, edge, None, offset, 26, _MAX_VERTICES, plane.crs)
     except TooManyVertices:
         return None
-
-
-def mesh_under(
-    plane: Plane, sites: np.ndarray, region: gpd.GeoSeries | None, shortest: float, longest: float
-) -> Mesh:
-    """Like `mesh_for`, for thousands of sites: finer where they crowd, and never too large."""
-    extent = _extent(plane, sites, region)
-    edge = _on_log_scale(np.clip(shortest / _EDGES, extent / 200, extent / 60))
-    cutoff = edge / 20
-    while len(np.unique(np.round(sites / cutoff))) > _SEEDED_SITES:
-        cutoff *= 2**0.25
-    offset = _offset(region, extent, edge, longest, 0)
-    return Mesh.build(plane.points(sites), region, edge, cutoff, offset, crs=plane.crs)
 
 
 class Accuracy(NamedTuple):

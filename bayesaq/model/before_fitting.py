@@ -28,7 +28,7 @@ def restricted_likelihood(model: Specification, values: Mapping[str, float]) -> 
     if not model.problem.is_gaussian:
         raise InputError("Only normal readings have a restricted likelihood.")
     numbers = starts(model.program) | {name: float(value) for name, value in values.items()}
-    engine = prepare(model, make_plan(model, FitRequest())).engine
+    engine = prepare(model, make_plan(model, FitRequest("independence"))).engine
     return engine.restricted(replay(model.program, numbers))
 
 

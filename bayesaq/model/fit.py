@@ -34,7 +34,7 @@ class Fit(Sampled, ModelPredictor, Generic[FittedModel]):
     sample_stats
         The sampler's own statistics.
     method
-        "independence", "panel", "nuts", "mode", or "exact" if no hyperparameter is free.
+        "independence", "blocks", "panel", "nuts", "mode", or "exact" if no hyperparameter is free.
     inference
         The same draws with the engine that conditions on them, from which predictions come.
     """

@@ -1,12 +1,13 @@
 """From a model to its posterior: prepare the engine, sample, and size the mesh again if need be."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
 
 from bayesaq.algebra.arrays import Array
 from bayesaq.errors import InputError
 from bayesaq.inference.density import Density
-from bayesaq.inference.objectives import MarginalLikelihood
 from bayesaq.inference.run import infer, matched_draws, of_coefficients
 from bayesaq.inference.scoring import infer_from_score
 from bayesaq.model.planning import FitRequest, make_plan
@@ -43,18 +44,17 @@ def _from_score(
     prepared: PreparedModel, seed: int, warm_start: np.ndarray | None, show: bool
 ) -> ModelPosterior:
     model, plan, engine, _ = prepared
-    score = engine.objective(seed)
+    score = engine.score(seed)
     assert plan.simulations
-    assert not isinstance(score, MarginalLikelihood)
     rng, counts = np.random.default_rng(seed), plan.simulations.score
     try:
-        samples = infer_from_score(
+        samples, state = infer_from_score(
             model.program, score, counts, plan.sampler, warm_start, rng, show
         )
         del score  # It holds its simulations, which are large.
         if samples.method != "mode":
             samples = samples._replace(method=plan.engine)
-        posterior = ModelPosterior.of(model, plan, samples, seed)
+        posterior = replace(ModelPosterior.of(model, plan, samples, seed), state=state)
         return posterior.with_coefficients(_draw_coefficients(posterior, rng))
     except np.linalg.LinAlgError as error:
         raise InputError(
@@ -68,13 +68,13 @@ def _sample(
     prepared: PreparedModel, seed: int, warm_start: np.ndarray | None, show: bool
 ) -> ModelPosterior:
     (model, plan, engine, start), rng = prepared, np.random.default_rng(seed)
-    if not model.names and not plan.propagates:
+    if not model.names and (plan.climbs or not plan.propagates):
         with blas_threads(engine.matrix_size):
-            coefficients = engine.condition(replay(model.program, {})).coefficients()
-        return ModelPosterior.of(
-            model, plan, of_coefficients(coefficients, plan.sampler, rng), seed
-        )
-    if plan.simulations:
+            state = engine.state_at(parameters := replay(model.program, {}))
+            coefficients = engine.resumed(state).condition(parameters).coefficients()
+        samples = of_coefficients(coefficients, plan.sampler, rng)
+        return replace(ModelPosterior.of(model, plan, samples, seed), state=state)
+    if plan.climbs:
         return _from_score(prepared, seed, warm_start, show)
     with blas_threads(engine.matrix_size):
         samples = infer(Density(model.program, engine.likelihood()), plan.sampler, start, rng, show)

@@ -343,15 +343,16 @@ class Model(BaseModel):
         ----------
         seed
             The same seed gives the same fit.
-        method : {"auto", "independence", "panel", "nuts", "mode"}
-            "auto" runs independence Metropolis chains, and NUTS if those do poorly; or the panel
-            engine, where that is much quicker. "mode" fixes the hyperparameters at their posterior
-            mode, and so understates uncertainty.
+        method : {"auto", "independence", "blocks", "panel", "nuts", "mode"}
+            "auto" runs independence Metropolis chains under an exact engine, and NUTS if those do
+            poorly. Where that would take over half a minute, it uses the block engine, or the panel
+            engine if that is much quicker still. "mode" fixes the hyperparameters at their
+            posterior mode, and so understates uncertainty.
         draws
             For each chain. By default, as many as convergence takes.
         chains
             How many chains to run.
-        engine : {"dense", "kalman", "panel", "sparse"}
+        engine : {"dense", "kalman", "blocks", "panel", "sparse"}
             What integrates the Gaussian terms out. By default, the `plan` chooses.
         progress
             Whether a long fit prints its plan first, and shows how far it is.
@@ -368,7 +369,7 @@ class Model(BaseModel):
             needed = bytes_of_draws(self.specification, request)
             check_memory(needed, f"Keeping {draws:,} draws a chain", "Ask for fewer.")
         if progress and plan.seconds > _LONG:
-            quicker = method != "mode" and not plan.simulations
+            quicker = method != "mode" and not plan.climbs
             hint = '\nmethod="mode" is quicker, and gives a point estimate.' if quicker else ""
             reporting.note(f"{plan!r}{hint}")
         fit = self.as_fit(fitting.sample(self._unfitted, request, seed, progress))

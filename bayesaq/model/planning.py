@@ -7,10 +7,12 @@ import numpy as np
 
 from bayesaq.engines import select
 from bayesaq.engines.base import Offer
+from bayesaq.engines.blocks.engine import BlocksEngine
 from bayesaq.engines.exact import ExactEngine
 from bayesaq.engines.panel.engine import PanelEngine
-from bayesaq.engines.plan import Plan, Thresholds
-from bayesaq.engines.propagation import PropagationEngine
+from bayesaq.engines.plan import SAMPLERS, Plan, Thresholds
+from bayesaq.engines.propagation.exact import PropagationEngine
+from bayesaq.engines.propagation.matching import APPROXIMATION
 from bayesaq.engines.select import Selection
 from bayesaq.engines.sparse.engine import SparseEngine
 from bayesaq.errors import InputError
@@ -22,7 +24,7 @@ from bayesaq.inference.thinning import HYPER_POINTS
 from bayesaq.model.specification import Specification
 from bayesaq.prediction.interpolated import can_interpolate, seconds_a_place
 
-METHODS = ("auto", "independence", "panel", "nuts", "mode")
+METHODS = ("auto", "independence", "blocks", "panel", "nuts", "mode")
 THRESHOLDS = Thresholds()
 #: What any process holds once it has loaded JAX, in GB.
 _BASE_GIGABYTES = 0.5
@@ -48,32 +50,31 @@ class FitRequest(NamedTuple):
         return cls(plan.method, plan.sampler.draws, plan.sampler.chains, plan.engine)
 
 
-def _choose_engine(model: Specification, request: FitRequest, limits: Thresholds) -> Selection:
-    shape = model.problem, limits, len(model.names)
-    name = PanelEngine.name if request.method == "panel" else request.engine
-    if request.engine not in (None, name) or (
-        name == "panel" and request.method in ("independence", "nuts")
-    ):
+def _asked_for(model: Specification, request: FitRequest) -> str | None:
+    """The name of the engine that the request calls for, if it leaves no choice."""
+    name = request.method if request.method in select.ENGINES else request.engine
+    needs_likelihood = request.method in SAMPLERS
+    only_score = name == PanelEngine.name or (
+        name == BlocksEngine.name and not model.problem.is_gaussian
+    )
+    if request.engine not in (None, name) or (needs_likelihood and only_score):
         raise InputError(f"method={request.method!r} does not go with engine={request.engine!r}.")
-    has_mesh = model.mesh is not None or model.awaits_mesh
-    allow_sparse = has_mesh and model.barriers is None and not model.latent
-    if name == SparseEngine.name and not allow_sparse:
-        raise InputError("The sparse engine needs a mesh without barriers.")
-    if name:
-        return select.named(name, *shape)
-    allow_panel = request.method in ("auto", "mode") and not model.latent
-    return select.select(*shape, allow_sparse, allow_panel)
+    if name == SparseEngine.name and not _suits_vertices(model):
+        raise InputError("The sparse engine needs a given mesh, without barriers.")
+    return name
+
+
+def _suits_vertices(model: Specification) -> bool:
+    return model.mesh is not None and model.barriers is None and not model.latent
 
 
 def _choose_mesh(
     model: Specification, selection: Selection, limits: Thresholds
-) -> Literal["none", "given", "sized", "under the sites"]:
+) -> Literal["none", "given", "sized"]:
     if not model.mesh_fields or (model.mesh is None and not model.awaits_mesh):
         return "none"
-    if not model.sizes_mesh:
+    if not model.sizes_mesh or selection.engine is SparseEngine:
         return "given"
-    if selection.engine is SparseEngine:
-        return "under the sites"
     if model.barriers is not None or not model.awaits_mesh:
         return "sized"
     few_sites = model.problem.site_count <= limits.mesh_to_sites
@@ -95,7 +96,7 @@ def bytes_of_draws(model: Specification, request: FitRequest) -> float:
 def _sampler(request: FitRequest, offer: Offer, limits: Thresholds) -> Sampler:
     """An engine that simulates its score is sampled through a quadratic, which costs nothing."""
     seconds, method = offer.cost.seconds, request.method
-    if offer.simulations:
+    if offer.simulations and method not in SAMPLERS:
         seconds, method = PRIOR_COST.seconds, "mode" if method == "mode" else "independence"
     restarts = 0
     if offer.multimodal and seconds < limits.one_restart_to_seconds:
@@ -115,9 +116,11 @@ def _prediction_points(model: Specification, limits: Thresholds) -> int:
     return 8 if model.problem.site_count >= limits.eight_points_from_sites else HYPER_POINTS
 
 
-def _seconds(model: Specification, offer: Offer, sampler: Sampler, mesh: str) -> float:
+def _seconds(
+    model: Specification, offer: Offer, sampler: Sampler, mesh: str, scored: bool
+) -> float:
     dimension = len(model.names)
-    each = _SAMPLER_SECONDS + (0 if offer.simulations else offer.cost.seconds)
+    each = _SAMPLER_SECONDS + (0 if scored else offer.cost.seconds)
     seconds = offer.setup_seconds + each * sampler.evaluations(dimension)
     if mesh == "sized" and model.awaits_mesh:  # A search for the mode under the exact kernel.
         seconds += offer.setup_seconds + each * sampler.mode_evaluations(dimension) + _MESH_SECONDS
@@ -131,11 +134,6 @@ def _approximations(model: Specification, plan: Plan, offer: Offer) -> list[str]
             "Matérn fields are on a mesh that a quick fit sizes. If the posterior's range shows "
             "that it is too coarse, it is sized again and the fit repeated."
         )
-    elif plan.mesh == "under the sites":
-        said.append(
-            "The mesh is laid under the sites. If the posterior's range is too short for it, the "
-            "fit is repeated on a finer one, which takes several times as long."
-        )
     elif plan.mesh == "given":
         said.append("Matérn fields are the finite-element ones of the given mesh.")
     points = min(plan.prediction_points, plan.thinning.points)
@@ -146,7 +144,8 @@ def _approximations(model: Specification, plan: Plan, offer: Offer) -> list[str]
     elif plan.thinning.rule == "all" and model.names:
         said.append(f"Predictions mix over {points} values that stand for the hyperparameters.")
     smooth = plan.mesh in ("none", "sized") and model.barriers is None
-    if smooth and can_interpolate(model.problem):
+    seamless = plan.blocks is None or plan.blocks.exact_solves
+    if smooth and seamless and can_interpolate(model.problem):
         places = plan.thresholds.interpolate_from_seconds / seconds_a_place(sites, points)
         said.append(
             f"Predictions at over {float(f'{places:.2g}'):,.0f} places a time, and exposures over "
@@ -158,12 +157,15 @@ def _approximations(model: Specification, plan: Plan, offer: Offer) -> list[str]
 def _plan(model: Specification, request: FitRequest, selection: Selection) -> Plan:
     limits, (engine, offer) = THRESHOLDS, selection
     propagates = not model.problem.is_gaussian and not model.latent
-    if propagates:
+    scored = bool(offer.simulations) and request.method not in SAMPLERS
+    if propagates and scored:
+        offer = offer._replace(approximations=(*offer.approximations, APPROXIMATION))
+    elif propagates:
         offer = PropagationEngine.offer(offer, model.problem, len(model.names))
     mesh, sampler = _choose_mesh(model, selection, limits), _sampler(request, offer, limits)
     plan = Plan(
         engine=engine.name,
-        seconds=_seconds(model, offer, sampler, mesh),
+        seconds=_seconds(model, offer, sampler, mesh, scored),
         gigabytes=_BASE_GIGABYTES
         + (float(offer.cost.memory) + bytes_of_draws(model, request)) / 1e9,
         approximations=(),
@@ -175,6 +177,7 @@ def _plan(model: Specification, request: FitRequest, selection: Selection) -> Pl
         matrix_size=offer.matrix_size,
         prediction_points=_prediction_points(model, limits),
         simulations=offer.simulations,
+        blocks=offer.blocks,
         thresholds=limits,
     )
     return replace(plan, approximations=tuple(_approximations(model, plan, offer)))
@@ -183,16 +186,24 @@ def _plan(model: Specification, request: FitRequest, selection: Selection) -> Pl
 def _plan_quantile(model: Specification, request: FitRequest) -> Plan:
     """Nearly all the work is that of the normal fit. The quantile's own is at its hyper-points."""
     normal = make_plan(model.with_normal_noise, request)
-    selection = select.quickest_exact(model.problem, THRESHOLDS, len(model.names))
-    own, exact = _plan(model, request, selection), selection.offer
+    shape = model.problem, THRESHOLDS, 0
+    selection = select.quickest_exact(*shape)
+    exact = selection.offer
     sweeps = _CONVERGING * PropagationEngine.offer(exact, model.problem, 0).cost.seconds
+    seconds = float(3 * exact.setup_seconds + HYPER_POINTS * sweeps)
+    name = _asked_for(model.with_normal_noise, request)
+    if name == BlocksEngine.name or seconds > THRESHOLDS.exact_to_seconds:
+        blocks = select.named(BlocksEngine.name, *shape)
+        if name == BlocksEngine.name or blocks.offer.setup_seconds < seconds:
+            selection, seconds = blocks, blocks.offer.setup_seconds
+    own = _plan(model, request, selection)
     words = (
         "The ranges and sds are those of the same model with normal noise. The quantile's scale is "
         "set so that its intervals have the width of the sandwich estimator."
     )
     return replace(
         own,
-        seconds=normal.seconds + float(3 * exact.setup_seconds + HYPER_POINTS * sweeps),
+        seconds=normal.seconds + seconds,
         gigabytes=max(own.gigabytes, normal.gigabytes),
         approximations=(words, *own.approximations),
     )
@@ -202,4 +213,19 @@ def make_plan(model: Specification, request: FitRequest) -> Plan:
     """The plan that a fit would follow."""
     if model.uses_gaussian_hyperparameters:
         return _plan_quantile(model, request)
-    return _plan(model, request, _choose_engine(model, request, THRESHOLDS))
+    problem, limits = model.problem, THRESHOLDS
+    shape, many_sites = (problem, limits, len(model.names)), problem.site_count >= limits.many_sites
+    if name := _asked_for(model, request):
+        return _plan(model, request, select.named(name, *shape))
+    if many_sites and _suits_vertices(model) and isinstance(SparseEngine.offer(*shape), Offer):
+        return _plan(model, request, select.named(SparseEngine.name, *shape))
+    exact = _plan(model, request, select.quickest_exact(*shape))
+    if exact.seconds <= limits.exact_to_seconds or model.latent:
+        return exact
+    if request.method not in SAMPLERS:
+        other = select.approximate(*shape)
+    elif many_sites and problem.is_gaussian:
+        other = select.named(BlocksEngine.name, *shape)
+    else:
+        return exact
+    return min(exact, _plan(model, request, other), key=lambda plan: plan.seconds)

@@ -15,7 +15,6 @@ from bayesaq.algebra.arrays import Array, jit
 from bayesaq.algebra.mixtures import Mixture
 from bayesaq.errors import InputError
 from bayesaq.families.base import Family, Noise
-from bayesaq.inference.thinning import thin
 from bayesaq.model.posterior import ModelPosterior
 from bayesaq.runtime import progress
 
@@ -51,15 +50,6 @@ class Pointwise:
         """It is worked out once for each posterior."""
         return posterior.cache("pointwise", lambda: cls(posterior))
 
-    @cached_property
-    def members(self) -> np.ndarray:
-        """For each draw, the member that stands for it. An engine may keep only a few."""
-        posterior, size = self.posterior, len(self.predictive.members)
-        nearest = posterior.statistics["support"].data.ravel()
-        if size == len(posterior.hyper_points):
-            return nearest
-        return thin(posterior.hyperparameters.to_numpy()[posterior.hyper_points], size)[1][nearest]
-
     def left_out(self) -> Mixture:
         """Each normal reading, given the others."""
         values = self.problem.values
@@ -91,11 +81,11 @@ class Pointwise:
         line bends beyond the members' own values, and goes at most a tenth of their span further.
         The few members that stand for a simulated score are too few for that fit.
         """
-        posterior, members = self.posterior, self.members
+        posterior, members = self.posterior, self.posterior.members
         if (
             not posterior.specification.names
             or posterior.method == "mode"
-            or posterior.plan.simulations
+            or (posterior.plan.simulations and posterior.plan.thinning.rule != "all")
         ):
             return values[members]
         positions, points = posterior.positions, posterior.positions[posterior.hyper_points]

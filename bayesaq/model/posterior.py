@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from bayesaq.engines.base import Engine
-from bayesaq.engines.exact import ExactEngine
+from bayesaq.engines.blocks.engine import BlocksEngine
 from bayesaq.engines.plan import Plan
 from bayesaq.errors import InputError
 from bayesaq.inference.density import Density, positions_of
@@ -39,6 +39,8 @@ class ModelPosterior:
         What went wrong in the sampler, beyond what the draws themselves show.
     latents
         For each hyper-point, the predictor at the rows, if another sampler drew that.
+    state
+        Where the engine's own iterations came to, from which predictions resume them.
     """
 
     specification: Specification
@@ -50,6 +52,7 @@ class ModelPosterior:
     seed: int
     problems: tuple[str, ...]
     latents: np.ndarray | None = None
+    state: np.ndarray | None = None
     #: What follows from the hyperparameters. It is empty in another process.
     cache: BoundedCache = field(default_factory=lambda: BoundedCache(np.inf))
 
@@ -83,7 +86,7 @@ class ModelPosterior:
 
     @property
     def engine(self) -> Engine:
-        return prepare(self.specification, self.plan).engine
+        return prepare(self.specification, self.plan).engine.resumed(self.state)
 
     def density(self, engine: Engine | None = None) -> Density:
         """The posterior density of the hyperparameters, under its own engine or another."""
@@ -105,10 +108,22 @@ class ModelPosterior:
 
         return self.cache("positions", find)
 
-    def predictive_at(self, values: np.ndarray, engine: Engine | None = None) -> Predictive:
-        """Predictions that mix over ``(points, hyperparameters)``, as thinned by the plan."""
+    @property
+    def under_blocks(self) -> "ModelPosterior":
+        """The same draws with the block engine, which can do what a special engine cannot."""
+
+        def make() -> ModelPosterior:
+            plan = make_plan(self.specification, FitRequest(BlocksEngine.name))
+            return replace(self, plan=plan, cache=BoundedCache(np.inf))
+
+        return self if self.plan.engine == BlocksEngine.name else self.cache("blocks", make)
+
+    def predictive_at(
+        self, values: np.ndarray, engine: Engine | None = None, thinned: bool = True
+    ) -> Predictive:
+        """Predictions that mix over ``(points, hyperparameters)``, or as the plan thins them."""
         model, engine = self.specification, engine or self.engine
-        if self.plan.thinning.rule != "all":
+        if thinned and self.plan.thinning.rule != "all":
             values = self.plan.thinning(values, model.are_sds)
         noise = model.noise_split(engine.observations.replicates, self.plan.thresholds)
         return Predictive.at(engine, model.program, values, noise, self.latents)
@@ -120,6 +135,14 @@ class ModelPosterior:
             "predictive",
             lambda: self.predictive_at(self.hyperparameters.to_numpy()[self.hyper_points]),
         )
+
+    @property
+    def members(self) -> np.ndarray:
+        """For each draw, the member of `predictive` that stands for it."""
+        size, nearest = len(self.predictive.members), self.statistics["support"].data.ravel()
+        if size == len(self.hyper_points):
+            return nearest
+        return thin(self.hyperparameters.to_numpy()[self.hyper_points], size)[1][nearest]
 
     @property
     def thinned_predictive(self) -> Predictive:
@@ -145,7 +168,6 @@ class ModelPosterior:
         problem = replace(model.problem, rows=model.problem.rows.moved(places))
         model = replace(model.without_mesh, problem=problem, whole=None)
         engine = engine_of(model, make_plan(model, FitRequest("independence")))
-        assert isinstance(engine, ExactEngine)
         noise = model.noise_split(engine.observations.replicates, self.plan.thresholds)
         return Predictive(engine, [parameters], np.zeros(1, int), noise)
 

@@ -7,17 +7,18 @@ import numpy as np
 from bayesaq.algebra.kernels.spde import BarrierMatern, MeshMatern
 from bayesaq.data.columns import column
 from bayesaq.engines.base import Engine, NamedEngine, Template
+from bayesaq.engines.blocks.engine import BlocksEngine
 from bayesaq.engines.exact import ExactEngine
-from bayesaq.engines.panel.engine import PANEL_MODELS
 from bayesaq.engines.plan import Plan
-from bayesaq.engines.propagation import PropagationEngine
+from bayesaq.engines.propagation.exact import PropagationEngine
+from bayesaq.engines.propagation.iterated import IteratedPropagation
 from bayesaq.engines.select import ENGINES
 from bayesaq.engines.sparse.engine import SparseEngine
 from bayesaq.errors import InputError
-from bayesaq.geography.plane import diameter
 from bayesaq.inference.density import Density
 from bayesaq.inference.modes import Mode, find_modes
 from bayesaq.inference.run import stage
+from bayesaq.inference.scoring import mode_from_score
 from bayesaq.latent.problem import Kernels
 from bayesaq.mesh import sizing
 from bayesaq.mesh.mesh import Mesh
@@ -42,9 +43,6 @@ def default_mesh(model: Specification, plan: Plan, ranges: np.ndarray | None = N
     None means that the exact kernel is the quicker.
     """
     plane, sites = model.training.encoder.plane, model.training.encoder.sites
-    if plan.mesh == "under the sites":
-        ranges = np.array([diameter(sites) / 3]) if ranges is None else ranges
-        return sizing.mesh_under(plane, sites, model.region, ranges.min(), ranges.max())
     if plan.mesh == "none":
         return None
     if ranges is None:
@@ -80,8 +78,8 @@ def _kernels(model: Specification, plan: Plan) -> Kernels:
 def check_fits_in_memory(model: Specification, plan: Plan) -> None:
     """Refuse a plan that needs more memory than the machine has."""
     remedy = "Use fewer sites or times, or average the readings over longer periods."
-    if model.problem.axis and issubclass(ENGINES[plan.engine], ExactEngine):
-        remedy = f"The panel engine needs far less. {PANEL_MODELS} {remedy}"
+    if issubclass(ENGINES[plan.engine], ExactEngine):
+        remedy = 'The block engine needs far less: use method="blocks".'
     job = f"A model of {len(model.problem.rows):,} rows at {model.problem.site_count:,} sites"
     check_memory(plan.gigabytes * 1e9, job, remedy)
 
@@ -91,7 +89,7 @@ def _template(model: Specification, plan: Plan) -> Template | None:
     if model.whole is None or not issubclass(ENGINES[plan.engine], ExactEngine):
         return None
     whole, kept = model.whole
-    request = FitRequest("auto" if plan.method == "panel" else plan.method)
+    request = FitRequest(plan.method)
     if not issubclass(ENGINES[make_plan(whole, request).engine], ExactEngine):
         return None
     if model.mesh is None:
@@ -115,7 +113,7 @@ def _named_engine(model: Specification, plan: Plan) -> NamedEngine:
         )
         return ENGINES[plan.engine].build(model.problem, kernels, plan, _template(model, plan))
 
-    return model.cache(("engine", plan.engine, plan.simulations), build)
+    return model.cache(("engine", plan.engine, plan.simulations, plan.blocks), build)
 
 
 def engine_of(model: Specification, plan: Plan) -> Engine:
@@ -123,8 +121,11 @@ def engine_of(model: Specification, plan: Plan) -> Engine:
     engine = _named_engine(model, plan)
     if not plan.propagates:
         return engine
+    start = replay(model.program, starts(model.program))
+    if isinstance(engine, BlocksEngine):
+        return IteratedPropagation(engine, start)
     assert isinstance(engine, ExactEngine)
-    return PropagationEngine(engine, replay(model.program, starts(model.program)))
+    return PropagationEngine(engine, start)
 
 
 def _tuned(model: Specification, plan: Plan, show: bool) -> tuple[Engine, Mode | None]:
@@ -134,17 +135,22 @@ def _tuned(model: Specification, plan: Plan, show: bool) -> tuple[Engine, Mode |
             return engine, None
         return engine.tuned(model.program, show)
 
-    return model.cache(("tuned", plan.engine, plan.simulations), tune)
+    return model.cache(("tuned", plan.engine, plan.simulations, plan.blocks), tune)
 
 
-def _pilot(model: Specification, show: bool) -> tuple[Mode, np.ndarray]:
+def _pilot(model: Specification, climbs: bool, show: bool) -> tuple[Mode, np.ndarray]:
     """The mode under the exact kernel, and the Matérn ranges there and 1.5 sd above."""
     if model.uses_gaussian_hyperparameters:
         model = model.with_normal_noise
     model = model.without_mesh
-    plan = make_plan(model, FitRequest("independence"))
+    plan = make_plan(model, FitRequest("auto" if climbs else "independence"))
     engine, mode = _tuned(model, plan, show)
-    density = Density(model.program, engine.likelihood())
+    if plan.simulations and plan.climbs:
+        mode, density = mode_from_score(
+            model.program, engine.score(0), plan.simulations.score, show
+        )
+    else:
+        density = Density(model.program, engine.likelihood())
     if mode is None:
         with blas_threads(engine.matrix_size), stage(density, "Sizing the mesh", None, show):
             rng = np.random.default_rng(0)
@@ -159,7 +165,7 @@ def with_chosen_mesh(
     """The model with the mesh that the plan calls for, and the mode of any fit that sized it."""
 
     def choose() -> tuple[Specification, Mode | None]:
-        mode, ranges = _pilot(model, show) if plan.mesh == "sized" else (None, None)
+        mode, ranges = _pilot(model, plan.climbs, show) if plan.mesh == "sized" else (None, None)
         mesh = default_mesh(model, plan, ranges)
         return model.without_mesh if mesh is None else model.with_mesh(mesh), mode
 

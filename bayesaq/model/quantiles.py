@@ -7,6 +7,8 @@ the density is that of the residuals at their quantile p, posterior variances eq
 sandwich estimator.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import stats
 
@@ -15,6 +17,7 @@ from bayesaq.inference.samples import Samples
 from bayesaq.model.pointwise import Pointwise
 from bayesaq.model.posterior import ModelPosterior
 from bayesaq.model.specification import Specification
+from bayesaq.programs.running import replay
 
 
 def hall_sheather(level: float, count: float) -> float:
@@ -51,10 +54,12 @@ def calibrate_quantile(model: Specification, plan: Plan, normal: ModelPosterior)
     statistics, none = {"lp": np.full(shape, np.nan)}, np.empty((*shape, 0))
     samples = Samples(normal.method, positions, values, none, statistics, normal.problems)
     posterior = ModelPosterior.of(model, plan, samples, normal.seed)
+    middle = replay(model.program, dict(posterior.hyperparameters.median()))
+    posterior = replace(posterior, state=posterior.engine.state_at(middle))
 
     draws = np.random.default_rng(normal.seed).standard_normal((*shape, problem.coefficients))
     predictive = posterior.predictive
-    owners = predictive.members[posterior.statistics["support"].data]
+    owners = predictive.members[posterior.members].reshape(shape)
     for index in np.unique(owners):
         mean, root = predictive.conditional(index).coefficients()
         draws[owners == index] = mean + draws[owners == index] @ root.T

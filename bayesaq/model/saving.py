@@ -70,6 +70,8 @@ def to_groups(model: BaseModel, posterior: ModelPosterior) -> dict[str, xr.Datas
         arrays["numbers"] = "number", program_fingerprint(posterior)
     if posterior.latents is not None:
         arrays["latents"] = ("member", "row"), posterior.latents
+    if posterior.state is not None:
+        arrays["state"] = ("quantity", "row"), posterior.state
     groups = {
         "fit": codec.described(_description(model, posterior), arrays),
         "sample_stats": posterior.statistics,

@@ -102,6 +102,7 @@ def restore(groups: Groups, program: object = None) -> Fit[Model]:
         saved["seed"],
         tuple(saved["problems"]),
         arrays["latents"].to_numpy() if "latents" in arrays else None,
+        arrays["state"].to_numpy() if "state" in arrays else None,
     )
     if function:
         now, then = program_fingerprint(posterior), arrays["numbers"].to_numpy()

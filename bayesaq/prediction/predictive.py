@@ -165,6 +165,7 @@ class Predictive:
         ``advance`` counts rows.
         """
         evenly = np.ptp(np.bincount(self.members)) == 0
+        owners = np.arange(len(self.points)) if evenly else self.members
         for which, rows, at in tiles:
             means, sds = np.empty((2, len(self.points), len(rows)))
             for index, parameters in enumerate(self.points):
@@ -172,24 +173,23 @@ class Predictive:
                 air, instrument = self.noise.variances(parameters, rows, target)
                 sds[index] = np.sqrt(variance + (air + instrument) + 1e-30)
                 advance(len(rows) / len(self.points))
+            predictor = Mixture(means, sds) if evenly else Mixture(means[owners], sds[owners])
             if target == "measurement" and not self.problem.family.gaussian:
-                predictor = Mixture(means[self.members], sds[self.members])
                 for some in np.array_split(np.arange(len(rows)), len(rows) // _STRIDE + 1):
-                    yield which[some], self._readings(predictor.take(some), rows.take(some))
-            elif evenly:
-                yield which, Mixture(means, sds)
+                    yield which[some], self._readings(predictor.take(some), rows.take(some), owners)
             else:
-                yield which, Mixture(means[self.members], sds[self.members])
+                yield which, predictor
 
-    def _readings(self, predictor: Mixture, rows: Rows) -> Mixture | Counts:
-        """From the predictor under each member to new readings that are not normal."""
-        family, noise = self.problem.family, self.noise.of_readings(self.by_member, rows)
+    def _readings(self, predictor: Mixture, rows: Rows, owners: np.ndarray) -> Mixture | Counts:
+        """From the predictor under some of the points to new readings that are not normal."""
+        family = self.problem.family
+        noise = self.noise.of_readings([self.points[index] for index in owners], rows)
         if isinstance(family, DiscreteFamily):
             return Counts(family, predictor, noise)
         if not np.ptp(noise.sd, axis=1).any():
             noise = noise._replace(sd=noise.sd[:, :1])
         means, sds = family.predict(predictor.means, predictor.sds, noise)
-        weights = SHARES.repeat(len(self.members)) / len(self.members)
+        weights = SHARES.repeat(len(owners)) / len(owners)
         return Mixture(means.reshape(len(weights), -1), sds.reshape(len(weights), -1), weights)
 
     def mixture(self, rows: Rows, target: str | None, advance: Advance = quietly) -> Mixture:
@@ -205,7 +205,7 @@ class Predictive:
         """New readings at all the rows at once, with the same components whatever the points."""
         if self.problem.family.gaussian:
             return self.mixture(rows, "measurement")
-        return self._readings(self.mixture(rows, None), rows)
+        return self._readings(self.mixture(rows, None), rows, self.members)
 
     def means(self, rows: Rows, part: Part) -> np.ndarray:
         """The predictor's means alone, which are much quicker than its variances."""

@@ -30,7 +30,10 @@ from bayesaq.validation.results import PLOTS
 
 _METHODS = {
     "independence": "The hyperparameters were drawn by independence Metropolis chains.",
-    "panel": "The hyperparameters were drawn from a normal approximation to their likelihood.",
+    **dict.fromkeys(
+        ["blocks", "panel"],
+        "The hyperparameters were drawn from a normal approximation to their likelihood.",
+    ),
     "nuts": "The hyperparameters were drawn by the No-U-Turn sampler.",
     "mode": "A point estimate of the hyperparameters. Intervals leave out their uncertainty.",
     "exact": "Exact draws, since every hyperparameter is fixed.",

@@ -6,14 +6,17 @@ PSIS-LOO and WAIC are as in Vehtari, Gelman and Gabry (2017, *Statistics and Com
 """
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 
 from bayesaq.families.base import Noise
+from bayesaq.inference.density import Density
 from bayesaq.inference.proposal import Proposal
 from bayesaq.inference.run import stage
 from bayesaq.model.fit import Fit
 from bayesaq.model.idata import by_row, check_size
 from bayesaq.model.pointwise import Pointwise
+from bayesaq.model.posterior import ModelPosterior
+from bayesaq.programs.running import replay, replay_each
 from bayesaq.runtime.resources import blas_threads
 
 _EVALUATIONS = 400
@@ -56,6 +59,24 @@ def waic_and_dic(fit: Fit) -> dict[str, float]:
     }
 
 
+def _evidence_of_approximation(posterior: ModelPosterior) -> float:
+    """For draws from a density that is the posterior's only up to an unknown constant.
+
+    Its integral is the harmonic mean of Gelfand and Dey (1994, *JRSS B* 56, 501-514), under the
+    central half of a normal distribution. One value of the likelihood then gives the constant.
+    """
+    positions, log_densities = posterior.positions, posterior.statistics["lp"].data.ravel()
+    normal = stats.multivariate_normal(positions.mean(axis=0), np.cov(positions.T))
+    weights = normal.logpdf(positions)
+    inside = normal.logpdf(normal.mean) - weights < stats.chi2.median(normal.dim) / 2
+    log_integral = -special.logsumexp((weights - log_densities)[inside], b=2 / len(positions))
+
+    program, central = posterior.specification.program, [weights.argmax()]
+    prior = Density.of_priors(program).points(positions[central])
+    likelihood = posterior.under_blocks.engine.log_likelihood(replay_each(program, prior.values)[0])
+    return float(log_integral + likelihood + (prior.log_density - log_densities[central])[0])
+
+
 def log_marginal_likelihood(fit: Fit, seed: int) -> float:
     """By importance sampling from a proposal fitted to the draws. A point estimate has none.
 
@@ -63,8 +84,12 @@ def log_marginal_likelihood(fit: Fit, seed: int) -> float:
     """
     model, rng = fit.specification, np.random.default_rng(seed)
     log_densities = fit.sample_stats["lp"].data.ravel()
+    if fit.method == "exact" and fit.plan.climbs and not model.uses_gaussian_hyperparameters:
+        return fit.inference.under_blocks.engine.log_likelihood(replay(model.program, {}))
     if fit.method in ("mode", "exact") or model.uses_gaussian_hyperparameters:
         return float(log_densities[0]) if fit.method == "exact" else np.nan
+    if fit.plan.climbs:
+        return _evidence_of_approximation(fit.inference)
     positions = fit.inference.positions
     stride = len(positions) // 4000 + 1
     proposal = Proposal.fit(

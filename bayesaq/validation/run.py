@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from bayesaq.validation.folds import make_folds
 from bayesaq.validation.results import Validation
 from bayesaq.validation.scores import score_rows
 from bayesaq.validation.shortcuts import Shortcuts
+from bayesaq.validation.stepping import MOST_HIDDEN, pooled, stepped
 from bayesaq.validation.subjects import (
     Forecast,
     ModelSubject,
@@ -43,6 +45,38 @@ def _refit(subject: Subject, seed: int, level: float, fold: Fold) -> Forecast:
         raise InputError(f"In fold {fold.label}: {error}") from None
 
 
+def _without_refits(
+    subject: ModelSubject, folds: Sequence[Fold], seed: int, level: float, advance: progress.Advance
+) -> dict[int, tuple[Forecast, str, float]]:
+    """The folds that the whole fit can stand for, each with its method and its effective share."""
+    fit = subject.fitted(seed)
+    posterior, problems, rows = fit.inference, tuple(fit.problems), fit.specification.problem.rows
+    shortcuts, found = Shortcuts(posterior), {}
+    if not posterior.plan.simulations or shortcuts.are_single_rows(folds):
+        for k, each in enumerate(shortcuts(folds, lambda share: advance(share * _STEPS))):
+            if each:
+                found[k] = Forecast(each.mixture, problems=problems), each.method, each.share
+        if not posterior.plan.simulations:
+            return found
+    left = [
+        k
+        for k, fold in enumerate(folds)
+        if k not in found
+        and len(fold.hidden) <= MOST_HIDDEN * len(rows)
+        and shortcuts.applies(fold)
+    ]
+    pools = [[left[k] for k in pool] for pool in pooled([folds[k] for k in left], rows.places)]
+    hidden = [np.unique(np.concatenate([folds[k].hidden for k in pool])) for pool in pools]
+    for pool, predictive in zip(pools, stepped(posterior, hidden) if pools else (), strict=True):
+        test = np.concatenate([folds[k].test for k in pool])
+        whole = subject.forecast(predictive, rows.take(test), test, seed, level, problems)
+        ends = np.cumsum([0, *(len(folds[k].test) for k in pool)])
+        for k, own in zip(pool, map(slice, ends, ends[1:]), strict=True):
+            found[k] = whole.take(own), "stepped", np.nan
+        advance(_STEPS / len(pools))
+    return found
+
+
 def _forecasts(
     subject: Subject, folds: Sequence[Fold], refit: bool, seed: int, level: float, scheduler: Any
 ) -> tuple[list[Forecast], pd.DataFrame]:
@@ -51,24 +85,14 @@ def _forecasts(
     made = dict.fromkeys(range(len(folds)), ("refitted", np.nan))
     size, memory = 1, 1.0
     if isinstance(subject, ModelSubject):
-        memory = 1e9 * subject.plan.gigabytes
-    if isinstance(subject, ModelSubject) and subject.plan.simulations and subject.has_shortcuts:
-        # Without a likelihood nothing can be reweighted, so folds climb from the fit's mode.
-        if not refit:
-            subject.warm_start = subject.fitted(seed).inference.positions.mean(axis=0)
-    elif isinstance(subject, ModelSubject):
-        size = subject.plan.matrix_size
-        # A point estimate has no draws to reweight, and one fold costs less than the whole fit.
-        refit = refit or not subject.has_shortcuts
-        if not refit and subject.plan.method != "mode" and (len(folds) > 1 or subject.fit):
-            fit = subject.fitted(seed)
+        size, memory = subject.plan.matrix_size, 1e9 * subject.plan.gigabytes
+        # One fold costs less than the whole fit.
+        if not refit and subject.has_shortcuts and (len(folds) > 1 or subject.fit):
+            subject.fitted(seed)
             with blas_threads(size), progress.bar("Validating", _STEPS) as advance:
-                shortcuts = Shortcuts(fit.inference)(folds, lambda share: advance(share * _STEPS))
-            problems = tuple(fit.problems)
-            for k, shortcut in enumerate(shortcuts):
-                if shortcut:
-                    forecasts[k] = Forecast(shortcut.mixture, problems=problems)
-                    made[k] = shortcut.method, shortcut.share
+                shortcuts = _without_refits(subject, folds, seed, level, advance)
+            for k, (forecast, method, share) in shortcuts.items():
+                forecasts[k], made[k] = forecast, (method, share)
 
     rest = [k for k in range(len(folds)) if k not in forecasts]
     work, chosen = partial(_refit, subject, seed, level), [folds[k] for k in rest]
@@ -126,6 +150,18 @@ def _describe(
     if not mixtures and all(each.scored for each in forecasts):
         scores = dict(pd.concat([each.table for each in forecasts], ignore_index=True)[[*scores]])
     return table.assign(**scores, covered=covered.astype(float).where(table["lower"].notna()))
+
+
+def _describe_all(
+    forecasts: Sequence[Forecast], response: Response, observed: np.ndarray, level: float
+) -> pd.DataFrame:
+    """`_describe`, for each run of folds whose mixtures have equally many components."""
+    tables: list[pd.DataFrame] = []
+    for _, run in groupby(forecasts, lambda each: each.mixture and len(each.mixture.means)):
+        alike, start = list(run), sum(map(len, tables))
+        own = observed[start : start + sum(map(len, alike))]
+        tables.append(_describe(alike, response, own, level))
+    return pd.concat(tables, ignore_index=True)
 
 
 def _censor(table: pd.DataFrame, censored: np.ndarray, limits: np.ndarray, seed: int) -> None:
@@ -222,7 +258,7 @@ def cross_validate(
     shown = subject.response if scale == "data" else Response(str(subject.response))
     values = subject.readings if scale == "data" else subject.response.forward(subject.readings)
     rows = np.concatenate([fold.test for fold in splits])
-    table = _describe(forecasts, shown, values[rows], level)
+    table = _describe_all(forecasts, shown, values[rows], level)
     if subject.response.limit:
         _censor(table, subject.response.censored(subject.data)[rows], values[rows], seed)
     if isinstance(subject, ModelSubject | StagedSubject) and (share := subject.model.quantile):

@@ -56,7 +56,7 @@ def _resample(log_weights: np.ndarray, fold: Fold, size: int = HYPER_POINTS) -> 
 
 
 def _reweighted(mixture: Mixture, log_weights: np.ndarray, fold: Fold) -> Shortcut:
-    members = _resample(log_weights, fold)
+    members = _resample(log_weights, fold, len(log_weights))
     chosen = Mixture(mixture.means[members], mixture.sds[members])
     return Shortcut(chosen, "reweighted", _effective_share(log_weights))
 
@@ -96,6 +96,10 @@ class Shortcuts:
     def _orthogonal(self) -> np.ndarray:
         fixed = self.problem.rows.fixed
         return linalg.orth(fixed / (np.abs(fixed).max(axis=0) + 1e-300)) if fixed.size else fixed
+
+    def are_single_rows(self, folds: Sequence[Fold]) -> bool:
+        """Whether each fold hides one normal reading, which the fitted values suffice for."""
+        return self.problem.is_gaussian and all(len(fold.hidden) == 1 for fold in folds)
 
     def _single_rows(self, folds: Sequence[Fold]) -> list[Shortcut]:
         mixture = Pointwise.of(self.posterior).left_out()
@@ -179,7 +183,7 @@ class Shortcuts:
         """Each fold by reweighting alone, or none if that is impossible or the slower way."""
         if not folds or not self.problem.is_gaussian:
             return []
-        if max(len(fold.hidden) for fold in folds) == 1:
+        if self.are_single_rows(folds):
             return self._single_rows(folds)
         closed = HYPER_POINTS * self.engine.closed_form_seconds([fold.hidden for fold in folds])
         moved = len(folds) * (0.04 + 100 * self.engine.cost.seconds)
@@ -194,7 +198,7 @@ class Shortcuts:
             if shortcut.share >= self.limits.reweight_from_share:
                 results[k] = shortcut
 
-        rest = [k for k in usable if results[k] is None]
+        rest = [k for k in usable if results[k] is None and not self.posterior.plan.simulations]
         moved = after_the_first(lambda k: self._moved(folds[k]), rest, self._workers)
         for k, found in zip(rest, moved, strict=True):
             results[k] = found

@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import geopandas as gpd
@@ -16,11 +16,13 @@ from bayesaq.estimators.base import BaseModel
 from bayesaq.estimators.predictor import Predictor
 from bayesaq.estimators.request import Request
 from bayesaq.geography.points import check_points
+from bayesaq.latent.rows import Rows
 from bayesaq.model.fit import Fit
 from bayesaq.model.fitting import sample
 from bayesaq.model.model import Model
 from bayesaq.model.planning import FitRequest, make_plan
 from bayesaq.model.preparing import with_chosen_mesh
+from bayesaq.prediction.predictive import Predictive
 from bayesaq.programs.formula import parse_response
 from bayesaq.programs.response import Response
 from bayesaq.runtime.wording import quoted
@@ -43,6 +45,14 @@ class Forecast:
     problems: tuple[str, ...] = ()
     scored: bool = False  #: whether the table has the scores too
     parts: pd.DataFrame | None = None  #: an ensemble's learners' own predictions
+
+    def __len__(self) -> int:
+        return self.mixture.means.shape[1] if self.mixture else len(pd.DataFrame(self.table))
+
+    def take(self, rows: slice) -> "Forecast":
+        """Some rows of a `Model`'s."""
+        table = None if self.table is None else self.table.iloc[rows]
+        return replace(self, mixture=self.mixture and self.mixture.take(rows), table=table)
 
 
 class Subject:
@@ -95,8 +105,6 @@ class ModelSubject(Subject):
     """A `Model`, perhaps with the fit that the caller already has."""
 
     model: Model
-    #: The mode of the whole fit, if the folds' climbs are to start there.
-    warm_start: np.ndarray | None = None
 
     def __init__(self, source: Model | Fit[Model]) -> None:
         self.fit = source if isinstance(source, Fit) else None
@@ -104,10 +112,14 @@ class ModelSubject(Subject):
         super().__init__(model, model.table, model.response)
         if model.response.counts:
             self.response = Response(model.response.column)
-        #: Whether one fit can stand for the folds' own.
-        self.has_shortcuts = not (model.response.counts or model.quantile)
         self.time = next(iter(model.times.columns), None)
         self.plan = self.fit.plan if self.fit else model.plan()
+        #: Whether one fit can stand for the folds' own. A point estimate has no draws to move.
+        self.has_shortcuts = not (
+            model.quantile
+            or self.plan.method == "mode"
+            or (model.response.counts and not self.plan.climbs)
+        )
 
     def fitted(self, seed: int) -> Fit[Model]:
         """The fit to all the rows."""
@@ -128,16 +140,27 @@ class ModelSubject(Subject):
 
     def refit(self, train: np.ndarray, test: np.ndarray, seed: int, level: float) -> Forecast:
         request, places = FitRequest(self.plan.method), self.data.iloc[test]
-        if self.warm_start is not None:
-            request = FitRequest("mode", engine=self.plan.engine)
         model = self._fold(train, places, request)
-        fit = model.as_fit(sample(model.specification, request, seed, False, self.warm_start))
+        fit = model.as_fit(sample(model.specification, request, seed, False))
         predictive, rows = fit.inference.predictive, fit.specification.encode(places)
-        found = predictive.mixture(rows, None) if model.quantile else predictive.measurements(rows)
+        return self.forecast(predictive, rows, test, seed, level, tuple(fit.problems))
+
+    def forecast(
+        self,
+        predictive: Predictive,
+        rows: Rows,
+        test: np.ndarray,
+        seed: int,
+        level: float,
+        problems: tuple[str, ...],
+    ) -> Forecast:
+        """The test rows' distribution, or their scores if they are counts."""
+        quantile = self.model.quantile
+        found = predictive.mixture(rows, None) if quantile else predictive.measurements(rows)
         if isinstance(found, Mixture):
-            return Forecast(found, problems=tuple(fit.problems))
+            return Forecast(found, problems=problems)
         table = score_counts(found, self.readings[test], level, [seed, *test[:1]])
-        return Forecast(table=table, problems=tuple(fit.problems), scored=True)
+        return Forecast(table=table, problems=problems, scored=True)
 
 
 class StagedSubject(Subject):

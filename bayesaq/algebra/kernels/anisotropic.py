@@ -19,8 +19,10 @@ from bayesaq.algebra.arrays import Array, namespace
 from bayesaq.algebra.kernels.base import (
     ExactMatern,
     Kernel,
+    Local,
     Prepared,
     fourier_features,
+    gaps_among,
     matern_frequencies,
 )
 from bayesaq.algebra.keyed import Source
@@ -61,14 +63,22 @@ def _correlation(squares: Array, along: Array, across: Array, parameter: Array) 
     return xp.where(squares > 0, (1 - _JITTER) * curve, 1.0)
 
 
+def _correlation_among(places: Array, index: Array, parameter: Array) -> Array:
+    east, north = gaps_among(places, index)
+    return _correlation(east**2 + north**2, east**2 - north**2, 2 * east * north, parameter)
+
+
 class AnisotropicMatern(Kernel):
     """The Matérn kernel whose parameter is ``(range, nu, axial, diagonal)``."""
 
-    width = ExactMatern.width
+    width, is_local = ExactMatern.width, True
 
     def between(self, left: np.ndarray, right: np.ndarray) -> Prepared:
         squared = (left[:, None] - right) ** 2
         return Partial(_correlation, np.abs(squared), squared.real.copy(), squared.imag.copy())
+
+    def locally(self, points: np.ndarray) -> Local:
+        return Partial(_correlation_among, points)
 
     def realise(self, parameter: Array, points: np.ndarray, source: Source, key: int) -> np.ndarray:
         range_, nu, axial, diagonal = parameter

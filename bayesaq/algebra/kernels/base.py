@@ -17,6 +17,8 @@ from bayesaq.algebra.arrays import Array, namespace
 from bayesaq.algebra.keyed import Source, combine, keys_of, normals
 
 Prepared: TypeAlias = Callable[[Array], Array]
+#: From the positions of a few of the training points, and the parameter, to their covariance.
+Local: TypeAlias = Callable[[Array, Array], Array]
 
 _FREQUENCIES = 256
 #: So many points' features stay in the processor's cache.
@@ -29,6 +31,8 @@ class Kernel(ABC):
 
     #: How many independent normals one realisation takes, beyond one for each point.
     width = 0
+    #: Whether it has `locally`. If not, it can only be worked out for all the points at once.
+    is_local = False
 
     @property
     def remainder_kernel(self) -> "Kernel":
@@ -54,6 +58,10 @@ class Kernel(ABC):
         """Like `between` for the training points, as a pytree that JAX can trace."""
         return self.between(points, points)
 
+    def locally(self, points: np.ndarray) -> Local:
+        """Like `among` for any few of very many points, in memory that is linear in them."""
+        raise NotImplementedError
+
     def anywhere(self, left: np.ndarray, right: np.ndarray) -> Prepared:
         """Like `between`, which a kernel may make quick by taking ``right`` for training points."""
         return self.between(left, right)
@@ -71,8 +79,23 @@ def constant(value: Array, _parameter: Array) -> Array:
     return value
 
 
+def gaps_among(places: Array, index: Array) -> tuple[Array, Array]:
+    """How far east and north some of the places are of each other."""
+    east, north = places[index].real, places[index].imag
+    return east[:, None] - east, north[:, None] - north
+
+
+def _same(points: Array, index: Array, _parameter: Array) -> Array:
+    return points[index][:, None] == points[index]
+
+
 class Independent(Kernel):
     """White noise: independent values for distinct points."""
+
+    is_local = True
+
+    def locally(self, points: np.ndarray) -> Local:
+        return Partial(_same, points)
 
     def between(self, left: np.ndarray, right: np.ndarray) -> Prepared:
         return Partial(constant, left[:, None] == right)
@@ -122,7 +145,7 @@ def matern_frequencies(nu: float, above: np.ndarray) -> np.ndarray:
 class Isotropic(Kernel):
     """Any correlation that is a function of the distance and of a range."""
 
-    width = 2 * _FREQUENCIES
+    width, is_local = 2 * _FREQUENCIES, True
 
     def __init__(self, correlation: Callable[[Array, Array], Array]) -> None:
         self.correlation = correlation
@@ -130,6 +153,9 @@ class Isotropic(Kernel):
     def among(self, points: np.ndarray) -> Prepared:
         distances = np.abs(points[:, None] - points)
         return Partial(_one_at_zero(self.correlation), distances)
+
+    def locally(self, points: np.ndarray) -> Local:
+        return Partial(_by_distance, Partial(_one_at_zero(self.correlation)), points)
 
     def between(self, left: np.ndarray, right: np.ndarray) -> Prepared:
         return _in_pieces(self.correlation, np.abs(left[:, None] - right))
@@ -148,6 +174,13 @@ class Isotropic(Kernel):
 
     def realise(self, parameter: Array, points: np.ndarray, source: Source, key: int) -> np.ndarray:
         return fourier_features(self.frequencies, parameter, points, source, key)
+
+
+def _by_distance(
+    correlation: Callable[[Array, Array], Array], places: Array, index: Array, range_: Array
+) -> Array:
+    east, north = gaps_among(places, index)
+    return correlation(namespace(east).sqrt(east**2 + north**2), range_)
 
 
 @cache
@@ -224,6 +257,11 @@ def fourier_features(
         phase = (turns - np.rint(turns)).astype(np.float32) * np.float32(2 * np.pi)
         values[some] = np.hstack([np.cos(phase), np.sin(phase)], dtype=float) @ amplitudes
     return values.reshape(len(points), *white.shape[1:])
+
+
+def distinct_points(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct points, and which of them each is. A point may be a row of values."""
+    return np.unique(points, return_inverse=True, axis=0 if points.ndim > 1 else None)
 
 
 def realise_product(

@@ -9,12 +9,14 @@ Times are floats, in steps since the first training time.
 """
 
 from functools import cached_property
+from math import comb
+from typing import NamedTuple
 
 import numpy as np
 from jax.tree_util import Partial
 
 from bayesaq.algebra.arrays import Array
-from bayesaq.algebra.kernels.base import Kernel, Prepared, constant
+from bayesaq.algebra.kernels.base import Kernel, Local, Prepared, constant
 from bayesaq.algebra.kernels.paths import markov_path
 from bayesaq.algebra.keyed import Source
 
@@ -23,14 +25,45 @@ def _decay(lag: Array, rho: Array) -> Array:
     return rho**lag
 
 
+def _decay_among(times: Array, index: Array, rho: Array) -> Array:
+    return _decay(abs(times[index][:, None] - times[index]), rho)
+
+
+class _WalkPoints(NamedTuple):
+    """Times, with E and P such that the covariance is ``g(s, t) - E(s) P(t)' - P(s) E(t)'``."""
+
+    times: Array
+    corrections: Array
+    polynomials: Array
+
+    def covariance(self, other: "_WalkPoints") -> Array:
+        lag = abs(self.times[:, None] - other.times)
+        generalised = -lag / 2 if self.polynomials.shape[1] == 1 else lag**3 / 12
+        return (
+            generalised
+            - self.corrections @ other.polynomials.T
+            - self.polynomials @ other.corrections.T
+        )
+
+
+def _walk_among(points: _WalkPoints, index: Array, _parameter: Array) -> Array:
+    chosen = _WalkPoints(*(each[index] for each in points))
+    return chosen.covariance(chosen)
+
+
 class Autoregression(Kernel):
     """The stationary process with correlation ``rho ** lag``. Training lasted ``span`` steps."""
+
+    is_local = True
 
     def __init__(self, span: float) -> None:
         self.span = span
 
     def between(self, left: np.ndarray, right: np.ndarray) -> Prepared:
         return Partial(_decay, np.abs(left[:, None] - right))
+
+    def locally(self, points: np.ndarray) -> Local:
+        return Partial(_decay_among, points)
 
     def realise(self, parameter: float, points: np.ndarray, source: Source, key: int) -> np.ndarray:
         def advance(lag: float) -> tuple[np.ndarray, np.ndarray]:
@@ -48,6 +81,8 @@ class Walk(Kernel):
     where the walk started, so it extends to earlier times as it does to later ones.
     """
 
+    is_local = True
+
     def __init__(self, order: int, anchors: np.ndarray) -> None:
         self.order = order
         self.anchors = anchors
@@ -56,36 +91,38 @@ class Walk(Kernel):
     def _polynomials(self, times: np.ndarray) -> np.ndarray:
         return np.vander(times - self.anchors[-1], self.order, increasing=True)
 
-    def _generalised(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        lag = np.abs(left[:, None] - right)
-        return -lag / 2 if self.order == 1 else lag**3 / 12
-
     def _to_anchors(self, times: np.ndarray) -> np.ndarray:
-        if self.order > 1:
-            return self._generalised(times, self.anchors) @ self._fit.T
-        # The mean distance to the anchors, by running sums, since there may be very many.
-        count, before = len(self.anchors), np.searchsorted(self.anchors, times)
-        sums = np.append(0, self.anchors.cumsum())
-        return ((count - 2 * before) * times + 2 * sums[before] - sums[-1])[:, None] / (2 * count)
+        """The least-squares fit to ``g(time, anchors)``.
+
+        There may be very many anchors, so the power of each lag is expanded into running sums.
+        """
+        degree, middle = 2 * self.order - 1, self.anchors.mean()
+        before, total = np.searchsorted(self.anchors, times), np.zeros((len(times), self.order))
+        for power in range(degree + 1):
+            terms = (middle - self.anchors)[:, None] ** power * self._fit.T
+            sums = np.vstack([np.zeros(self.order), terms.cumsum(axis=0)])
+            signed = 2 * sums[before] - sums[-1]
+            total += comb(degree, power) * (times - middle)[:, None] ** (degree - power) * signed
+        return -total / 2 if self.order == 1 else total / 12
 
     @cached_property
     def _among_anchors(self) -> np.ndarray:
         return self._fit @ self._to_anchors(self.anchors)
 
-    def _correction(self, times: np.ndarray) -> np.ndarray:
-        """E such that the covariance is ``g(s, t) - E(s) P(t)' - P(s) E(t)'``."""
-        return self._to_anchors(times) - self._polynomials(times) @ self._among_anchors / 2
+    def _at(self, times: np.ndarray) -> _WalkPoints:
+        polynomials = self._polynomials(times)
+        corrections = self._to_anchors(times) - polynomials @ self._among_anchors / 2
+        return _WalkPoints(times, corrections, polynomials)
 
     def between(self, left: np.ndarray, right: np.ndarray) -> Prepared:
-        covariance = (
-            self._generalised(left, right)
-            - self._correction(left) @ self._polynomials(right).T
-            - self._polynomials(left) @ self._correction(right).T
-        )
-        return Partial(constant, covariance)
+        return Partial(constant, self._at(left).covariance(self._at(right)))
+
+    def locally(self, points: np.ndarray) -> Local:
+        return Partial(_walk_among, self._at(points))
 
     def variance(self, points: np.ndarray) -> Prepared:
-        return Partial(constant, -2 * (self._correction(points) * self._polynomials(points)).sum(1))
+        _, corrections, polynomials = self._at(points)
+        return Partial(constant, -2 * (corrections * polynomials).sum(axis=1))
 
     def realise(self, parameter: float, points: np.ndarray, source: Source, key: int) -> np.ndarray:
         times = np.concatenate([points, self.anchors])

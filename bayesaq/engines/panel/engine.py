@@ -15,7 +15,7 @@ from bayesaq.engines.separable.conditional import SeparableEngine
 from bayesaq.engines.separable.prior import SeparableModel
 from bayesaq.factors.base import Factor, WhiteNoise
 from bayesaq.inference.objectives import MarginalLikelihood
-from bayesaq.inference.scoring import ScoreSimulations
+from bayesaq.inference.scoring import ScoreSimulations, emulated_points
 from bayesaq.inference.thinning import Thinning
 from bayesaq.latent.blocks import StateSpace
 from bayesaq.latent.problem import Kernels, Problem
@@ -52,13 +52,13 @@ def _simulations(panel: Panel, columns: int, dimension: int, limits: Thresholds)
     def affordable(budget: float, least: int, most: int) -> float:
         return float(np.clip(budget / seconds, least, most))
 
-    few = int(affordable(limits.panel_step_seconds, 2, 16))
-    curvature_seconds = 2 * dimension * ((columns + few) * seconds + 1.5e-9 * panel.sites**3)
+    few = int(affordable(limits.step_seconds, 2, 16))
+    each_point = 0.02 + (columns + few) * seconds / 2 + 1.5e-9 * panel.sites**3
     score = ScoreSimulations(
-        int(affordable(limits.panel_rough_step_seconds, 2, 16)),
+        int(affordable(limits.rough_step_seconds, 2, 16)),
         few,
-        int(affordable(limits.panel_mode_seconds, 16, 256)),
-        curvature_seconds < limits.panel_curvature_seconds,
+        int(affordable(limits.mode_seconds, 16, 256)),
+        emulated_points(dimension, limits.shape_seconds / 2 / each_point),
     )
     variances = int(np.ceil(affordable(limits.panel_variance_seconds, 8, 1024)))
     return Simulations(score, variances, max(limits.panel_batch_cells // panel.size, 1))
@@ -91,8 +91,8 @@ class PanelEngine(SeparableEngine):
             panel.sites <= thresholds.panel_mixes_to_sites
             and 2 * points * columns * cost.seconds < thresholds.panel_mixes_to_seconds
         )
-        _, few, many, measures_curvature = simulations.score
-        moves = _STEPS + (2 * dimension + 1 if measures_curvature else 0)
+        _, few, many, around = simulations.score
+        moves = _STEPS + around
         solves = moves * (columns + few) + _STEPS * dimension / 2 + many
         seconds = 2 + solves * cost.seconds / 2 + moves * (0.05 + 1.5e-9 * panel.sites**3)
         approximations = (
@@ -131,7 +131,7 @@ class PanelEngine(SeparableEngine):
     def restricted(self, parameters: Parameters) -> float:
         return self._exact().restricted(parameters)
 
-    def objective(self, seed: int) -> PanelScore:
+    def score(self, seed: int) -> PanelScore:
         return PanelScore(self, self.panel, self.simulations, seed)
 
     def condition(

@@ -34,6 +34,7 @@ class PanelScore:
 
     _at: PanelConditional
     _derivatives: list[CovarianceDerivative]
+    state = None
 
     def __init__(
         self, engine: SeparableEngine, panel: Panel, simulations: Simulations, seed: int
@@ -75,13 +76,13 @@ class PanelScore:
         )
         return of_terms + 2 * of_coefficients.sum(axis=(1, 2))
 
-    def gradient(self, simulations: int, keep: bool = True) -> np.ndarray:
+    def gradient(self, simulations: int, final: bool = False) -> np.ndarray:
         def work(batch: slice) -> np.ndarray:
             key = batch.start, batch.stop
             found = self._at.simulate_solved(
                 batch, self.seed, self._tolerance, self._starts.get(key)
             )
-            if keep:
+            if not final:
                 self._starts[key] = found.unknowns
             return self._quadratic_forms(found.adjusted)
 

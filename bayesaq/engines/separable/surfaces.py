@@ -11,7 +11,7 @@ from math import prod
 import numpy as np
 
 from bayesaq.algebra.arrays import Array
-from bayesaq.algebra.kernels.base import Kernel, realise_product
+from bayesaq.algebra.kernels.base import Kernel, distinct_points, realise_product
 from bayesaq.algebra.keyed import combine
 from bayesaq.engines.base import DrawBatch, Stream
 from bayesaq.engines.separable.prior import BlockPrior
@@ -21,11 +21,6 @@ from bayesaq.latent.blocks import UnitBlock
 
 #: The remainder is drawn for so many times at once that it takes about so many numbers.
 _MOST_NUMBERS = 2_000_000
-
-
-def _distinct_points(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct points, and which of them each is. A point may be a row of values."""
-    return np.unique(points, return_inverse=True, axis=0 if points.ndim > 1 else None)
 
 
 class PriorSurfaces:
@@ -76,7 +71,7 @@ class PriorSurfaces:
         """One term, ``(points, times, draws)``."""
         term, parts, positions = self.prior.terms[index], [], []
         for factor in block.terms.across(term):
-            found, position = _distinct_points(factor.points(points))
+            found, position = distinct_points(factor.points(points))
             parts.append(
                 (self.model.kernels(factor).remainder_kernel, term.argument(factor), found)
             )
@@ -92,7 +87,7 @@ class PriorSurfaces:
             return prod(
                 max(
                     self.model.kernels(factor).remainder_kernel.width,
-                    len(_distinct_points(factor.points(projection.points))[0]),
+                    len(distinct_points(factor.points(projection.points))[0]),
                 )
                 for factor in factors
             )

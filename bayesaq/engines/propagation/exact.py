@@ -1,37 +1,27 @@
-"""Expectation propagation (EP), for likelihoods that are not normal.
-
-Each reading's likelihood is replaced by a normal *pseudo-observation* (Minka 2001, *UAI* 17,
-362-369; Rasmussen and Williams 2006, *Gaussian Processes for Machine Learning*, section 3.6). An
-exact engine then applies unchanged. A sweep updates all rows in parallel:
-
-1. The *cavity* is the posterior of the row's predictor, with its pseudo-observation divided out.
-2. The *tilted* distribution is the cavity times the true likelihood. Its moments follow from the
-   derivatives of its normalising constant in the cavity's mean and variance.
-3. The new pseudo-observation is the normal with those moments, divided by the cavity.
+"""Expectation propagation under an exact engine, as one JAX program.
 
 Every row's posterior moments come from one gradient of the engine's marginal likelihood.
 """
 
-from functools import partial
 from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesaq.algebra.arrays import Array, jit, namespace
+from bayesaq.algebra.arrays import Array, jit
 from bayesaq.algebra.regression import Normal
 from bayesaq.algebra.solvers.system import Cost
 from bayesaq.engines.base import Conditional, EngineWrapper, Offer, Siblings
 from bayesaq.engines.exact import ExactEngine, ExactLikelihood
+from bayesaq.engines.propagation.matching import APPROXIMATION, PseudoObservations, TrueLikelihood
 from bayesaq.errors import InputError
-from bayesaq.families.base import Family, Readings
 from bayesaq.inference.density import Density
 from bayesaq.inference.modes import Mode, find_modes
 from bayesaq.inference.objectives import MarginalLikelihood
 from bayesaq.inference.run import stage
 from bayesaq.latent.problem import Problem
-from bayesaq.programs.parameters import Parameters, Program, RowNoise
+from bayesaq.programs.parameters import Parameters, Program
 from bayesaq.programs.running import replay, replay_each, starts
 from bayesaq.runtime.resources import BoundedCache, blas_threads
 
@@ -43,20 +33,10 @@ _USUAL_SWEEPS, _PATIENCE = 3, 14
 _CONVERGED, _DIVERGED = 0.1, 1.0
 #: Sweeps that blow up can stand still, at a sum of terms so large that it is only rounding error.
 _BLOWN_UP = 1e14
-_DAMPING = 0.8
-#: An outlier would want a negative precision. It gets this share of its cavity's.
-_LEAST_PRECISION = 1e-4
 #: For predictions, sweeps go on until no row's posterior moves by this many sds.
 _MOST_SWEEPS, _TOLERANCE = 60, 1e-3
 #: Before sampling, EP and the search for the mode take turns so many times.
 _TUNING_ROUNDS = 2
-
-
-class PseudoObservations(NamedTuple):
-    """Each row's is ``exp(shift f - precision f^2 / 2)``, with f less the offset."""
-
-    precisions: Array
-    shifts: Array
 
 
 class Sweep(NamedTuple):
@@ -77,76 +57,31 @@ class _Iteration(NamedTuple):
 
 
 class PropagatedLikelihood(NamedTuple):
-    """EP's marginal likelihood, as a pytree. Its arrays are by row."""
+    """EP's marginal likelihood, as a pytree."""
 
     exact: ExactLikelihood
-    family: Family
-    readings: Readings
-    offsets: Array
-    weights: Array  #: zero for a hidden row
-    instruments: RowNoise
-    cells: Array
+    truth: TrueLikelihood
     pseudo: PseudoObservations  #: from which sweeps start
 
     def by_cell(self, pseudo: PseudoObservations) -> tuple[Array, Array]:
-        """Each cell's value and noise variance. A hidden cell has zero and one."""
-        count, xp = len(self.exact.observations.weights), namespace(*pseudo)
-        sums = (
-            partial(jnp.bincount, length=count)
-            if xp is jnp
-            else partial(np.bincount, minlength=count)
-        )
-        precisions, shifts = (sums(self.cells, each * (self.weights > 0)) for each in pseudo)
-        variances = 1 / xp.where(precisions > 0, precisions, 1)
-        return shifts * variances, variances
+        """Each cell's value and noise variance."""
+        return self.truth.by_cell(pseudo, len(self.exact.observations.weights))
 
     def sweep(self, parameters: Parameters, pseudo: PseudoObservations) -> Sweep:
         """Update all the pseudo-observations at once."""
-        used, (values, variances) = self.weights > 0, self.by_cell(pseudo)
+        (values, variances), cells = self.by_cell(pseudo), self.truth.cells
 
         def log_marginal(values: Array, variances: Array) -> tuple[Array, Normal]:
             return self.exact.observing(values, variances).of_cells(parameters)
 
         differentiated = jax.value_and_grad(log_marginal, (0, 1), has_aux=True)
         (total, coefficients), (d_values, d_variances) = differentiated(values, variances)
-        mean = (values + variances * d_values)[self.cells]
-        variance = (variances - variances**2 * (d_values**2 - 2 * d_variances))[self.cells]
-        # A predictor that is known already, as with all its covariates zero, is not updated.
-        free = used & (variance > 1e-10 * variances[self.cells])
-        variance = jnp.where(used, jnp.maximum(variance, 1e-12 * variances[self.cells]), 1)
-        precisions, shifts = (each * used for each in pseudo)
-        cavity_variance = variance / jnp.maximum(1 - precisions * variance, 1e-9)
-        cavity_mean = cavity_variance * (mean / variance - shifts)
-
-        noise = parameters.noise(self.weights + ~used, self.instruments)
-
-        def log_tilted(centre: Array, spread: Array) -> tuple[Array, Array]:
-            posterior = mean + self.offsets, variance
-            average = self.family.log_average
-            each = average(self.readings, centre + self.offsets, spread, noise, posterior)
-            return jnp.where(used, each, 0).sum(), each
-
-        differentiated = jax.value_and_grad(log_tilted, (0, 1), has_aux=True)
-        (tilted, log_densities), (d_mean, d_variance) = differentiated(cavity_mean, cavity_variance)
-        # The share of the cavity's variance that the reading takes away.
-        shrinkage = jnp.minimum((d_mean**2 - 2 * d_variance) * cavity_variance, 1 - 1e-9)
-        precision = jnp.maximum(shrinkage / (1 - shrinkage), _LEAST_PRECISION) / cavity_variance
-        shift = precision * cavity_mean + d_mean * (1 + precision * cavity_variance)
-        updated = PseudoObservations(
-            pseudo.precisions + _DAMPING * free * (precision - pseudo.precisions),
-            pseudo.shifts + _DAMPING * free * (shift - pseudo.shifts),
-        )
-
-        # The true normalising constants replace those of the pseudo-observations.
-        log_ratio = jnp.log(variance / cavity_variance)
-        stand_ins = (log_ratio + mean**2 / variance - cavity_mean**2 / cavity_variance) / 2
-        constants = (jnp.log(2 * np.pi * variances) + values**2 / variances).sum() / 2
-        total += constants
-        total += tilted - jnp.where(used, stand_ins, 0).sum()
-        total = jnp.where(jnp.abs(constants) + jnp.abs(tilted) < _BLOWN_UP, total, jnp.nan)
-        change = jnp.abs(cavity_mean + d_mean * cavity_variance - mean) / jnp.sqrt(variance)
-        change = jnp.maximum(change, jnp.abs(precision - precisions) * variance)
-        return Sweep(total, coefficients, log_densities, updated, jnp.where(free, change, 0).max())
+        mean = (values + variances * d_values)[cells]
+        variance = (variances - variances**2 * (d_values**2 - 2 * d_variances))[cells]
+        found = self.truth.match(parameters, pseudo, (mean, variance), variances[cells])
+        log_ratio, size = self.truth.log_ratio(found, values, variances)
+        total = jnp.where(size < _BLOWN_UP, total + log_ratio, jnp.nan)
+        return Sweep(total, coefficients, found.log_densities, found.updated, found.changes.max())
 
     def __call__(self, parameters: Parameters) -> tuple[Array, Normal]:
         """The log marginal likelihood, and the posterior of the coefficients."""
@@ -185,8 +120,8 @@ def _sweep(
 
 
 def _cost(exact: Cost, problem: Problem) -> Cost:
-    """A sweep takes a gradient, which costs about four likelihoods."""
-    return exact._replace(seconds=_USUAL_SWEEPS * (4 * exact.seconds + 1e-6 * len(problem.rows)))
+    """A sweep takes a gradient, which costs about two likelihoods."""
+    return exact._replace(seconds=_USUAL_SWEEPS * (2 * exact.seconds + 5e-7 * len(problem.rows)))
 
 
 class PropagationEngine(EngineWrapper):
@@ -194,31 +129,22 @@ class PropagationEngine(EngineWrapper):
 
     def __init__(self, inner: ExactEngine, start: Parameters) -> None:
         super().__init__(inner)
-        problem, rows = inner.problem, inner.problem.rows
-        noise = start.noise(rows.weights, rows.instruments)
-        means, variances = problem.family.start(problem.readings.values, noise)
-        self.cost = _cost(inner.cost, problem)
-        self._traced = PropagatedLikelihood(
-            inner.traced(),
-            problem.family,
-            problem.readings,
-            rows.offset,
-            problem.weights,
-            rows.instruments,
-            problem.cells.of_rows,
-            PseudoObservations(1 / variances, (means - rows.offset) / variances),
+        truth, pseudo = (
+            TrueLikelihood.of(self.problem),
+            PseudoObservations.rough(self.problem, start),
         )
+        self.cost = _cost(inner.cost, self.problem)
+        self._traced = PropagatedLikelihood(inner.traced(), truth, pseudo)
 
     @staticmethod
     def offer(exact: Offer, problem: Problem, dimension: int) -> Offer:
         """What an exact engine's offer becomes."""
         cost = _cost(exact.cost, problem)
         tuning = _TUNING_ROUNDS * (30 * dimension + 5) * cost.seconds
-        words = "The likelihood is approximated by expectation propagation."
         return exact._replace(
             cost=cost,
             setup_seconds=4 * exact.setup_seconds + tuning,
-            approximations=(*exact.approximations, words),
+            approximations=(*exact.approximations, APPROXIMATION),
         )
 
     def likelihood(self) -> MarginalLikelihood:
@@ -261,5 +187,6 @@ class PropagationEngine(EngineWrapper):
     def without(self, rows: np.ndarray) -> Self:
         other = super().without(rows)
         assert isinstance(other.inner, ExactEngine)
-        traced = self._traced._replace(exact=other.inner.traced(), weights=other.inner.row_weights)
+        truth = self._traced.truth._replace(weights=other.inner.row_weights)
+        traced = self._traced._replace(exact=other.inner.traced(), truth=truth)
         return other._with(_traced=traced)

@@ -1,0 +1,1 @@
+"""Vecchia's approximation in blocks, with an exact part of low rank."""

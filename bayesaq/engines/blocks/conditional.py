@@ -1,0 +1,323 @@
+"""The block engine's posterior at one value of the hyperparameters.
+
+The low-rank part has a normal posterior, from Woodbury's identity. Given that part, the remainder
+at a new row is kriged from the cells N around its patch. With the kriging weights w, and with h the
+row's own weights on the knots, the error of the prediction is
+
+    (h - F_N' w)' (the knots' error) + (the error of kriging the remainder),
+
+and the two are taken as independent. A variance is right to second order in what the far cells
+would add. Where solves are exact, the mean is the exact one, ``k' inv(K) y``. A draw is the mean
+plus the error that the same weights make on a surface from the prior, which is Matheron's rule
+(Journel and Huijbregts 1978, *Mining Geostatistics*, chapter 7).
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import islice
+from typing import NamedTuple, TypeVar, cast
+
+import jax
+import numpy as np
+from scipy import linalg, sparse
+
+from bayesaq.algebra.arrays import Array, jit, solve_lower
+from bayesaq.algebra.regression import Normal
+from bayesaq.algebra.vecchia.covariance import (
+    BlockDiagonal,
+    Design,
+    Loads,
+    SplitCovariance,
+    kronecker_at_rows,
+)
+from bayesaq.algebra.vecchia.factor import knots_of, local_kriging
+from bayesaq.engines.base import Conditional, DrawBatch, Engine, RowMoments, Siblings, Stream
+from bayesaq.engines.blocks.query import PatchQuery
+from bayesaq.engines.blocks.surfaces import TermSurfaces
+from bayesaq.engines.blocks.system import Arrangement, BlockSystem, Solved, batch_size
+from bayesaq.programs.parameters import Parameters
+
+Kept = TypeVar("Kept")
+#: The conditionals' factors are kept, up to so many bytes.
+_FACTOR_BYTES = 300e6
+#: The rows of a patch are predicted so many at a time, or few at a time if it has few.
+_MANY, _FEW = 256, 32
+
+
+@jit
+def _krige(
+    design: Design, covariance: SplitCovariance, cells: Array, cross: Array
+) -> tuple[Array, Array]:
+    return jax.vmap(partial(local_kriging, design, covariance))(cells, cross)
+
+
+class _Kriged(NamedTuple):
+    """Some rows of one patch."""
+
+    rows: np.ndarray
+    cells: np.ndarray
+    weights: np.ndarray  #: (rows, cells)
+    explained: np.ndarray  #: of each row's prior variance
+
+
+class PatchConditional(Conditional[PatchQuery]):
+    """It keeps the solution for the data, and makes the large factor again if that is needed."""
+
+    def __init__(
+        self, engine: Engine, arrangement: Arrangement, parameters: Parameters, siblings: Siblings
+    ) -> None:
+        super().__init__(engine, parameters)
+        self.arrangement, self.design, self.siblings = arrangement, arrangement.design, siblings
+        system = self._system()
+        self.covariances, self.data, self.solved = (
+            system.covariance,
+            system.data,
+            system.solve(system.data),
+        )
+        self.root = BlockDiagonal(jax.device_get(system.low_rank.root.blocks))
+        #: S and J: ``S' S`` is the posterior covariance of the white values, and ``J = L S'``.
+        self.inverse, self.spread = system.posterior_roots
+        ends = np.cumsum([0, *(each.shape[1] for each in self.root.blocks)])
+        *self.spans, self.last = map(slice, ends, ends[1:])
+
+    def _system(self) -> BlockSystem:
+        def make() -> tuple[BlockSystem, Array]:
+            system = BlockSystem(self.arrangement, self.parameters)
+            return system, system.whitening.weights
+
+        key = self.siblings.index, id(self.arrangement)
+        return self.siblings.cache("factors", _FACTOR_BYTES)(key, make)[0]
+
+    def _keep(self, query: PatchQuery, name: str, make: Callable[[], Kept]) -> Kept:
+        """Batches of draws come one after another, and share all that is not random."""
+        if query.kept.get(name, (None,))[0] is not self.parameters:
+            query.kept[name] = self.parameters, make()
+        return cast("Kept", query.kept[name][1])
+
+    def coefficients(self) -> Normal:
+        mean, root = self.parameters.coefficients
+        spread = root @ self.inverse[self.last, self.last].T
+        return Normal(mean + root @ self.solved.white[self.last, 0], spread)
+
+    def _features(self, query: PatchQuery) -> dict[int, np.ndarray]:
+        """For each low-rank block, how its distinct pairs load on its white values."""
+
+        def find() -> dict[int, np.ndarray]:
+            return {
+                k: solve_lower(self.root.blocks[k], each.with_knots(self.parameters.terms).T).T
+                for k, each in query.low_rank.items()
+            }
+
+        return self._keep(query, "features", find)
+
+    def _low_rank_at(self, query: PatchQuery, white: np.ndarray) -> np.ndarray:
+        """What white values, ``(values, columns)``, give the rows through the low-rank terms."""
+        total = np.zeros((len(query.rows), white.shape[1]))
+        for k, features in self._features(query).items():
+            reach = query.low_rank[k]
+            total += (
+                reach.loads.loadings[:, None] * (features @ white[self.spans[k]])[reach.pairs[0]]
+            )
+        return total
+
+    def _kriged(self, query: PatchQuery) -> Iterator[_Kriged]:
+        """Patch by patch. Rows that want nothing of the remainder need no cells."""
+        if not query.remainder:
+            count = len(query.rows)
+            for rows in np.array_split(np.arange(count), count // 2048 + 1):
+                yield _Kriged(rows, rows[:0], np.zeros((len(rows), 0)), np.zeros(len(rows)))
+            return
+        blocks = [
+            (each.with_cells(self.parameters.terms), self.design.separable[k])
+            for k, each in query.remainder.items()
+        ]
+        parts = [
+            (rows[first : first + _MANY], cells)
+            for rows, cells in query.groups
+            for first in range(0, len(rows), _MANY)
+        ]
+        size, system = len(parts[0][1]), (self.arrangement.on_device[0], self.covariances)
+        for least, width in ((0, _FEW), (_FEW, 3 * _FEW), (3 * _FEW, _MANY)):
+            waiting = (each for each in parts if least < len(each[0]) <= width)
+            while batch := list(islice(waiting, count := min(batch_size(size), 64))):
+                index, cross = np.zeros((count, size), np.int32), np.zeros((count, width, size))
+                for k, (rows, cells) in enumerate(batch):
+                    index[k] = cells
+                    for covariance, loads in blocks:
+                        cross[k, : len(rows)] += covariance(rows, Loads(*(x[cells] for x in loads)))
+                found = jax.device_get(_krige(*system, index, cross))
+                for (rows, cells), weights, explained in zip(batch, *found, strict=False):
+                    yield _Kriged(rows, cells, weights[: len(rows)], explained[: len(rows)])
+
+    def _weights(self, query: PatchQuery) -> tuple[np.ndarray, sparse.csr_array]:
+        """The cells that predict any of the rows, and every row's kriging weights on them."""
+
+        def find() -> tuple[np.ndarray, sparse.csr_array]:
+            found = list(self._kriged(query))
+            shape = len(query.rows), len(found[0].cells)
+            weights, columns = np.zeros(shape), np.zeros(shape, np.int32)
+            cells = np.unique([each.cells for each in found])
+            for each in found:
+                weights[each.rows], columns[each.rows] = (
+                    each.weights,
+                    cells.searchsorted(each.cells),
+                )
+            entries = weights.ravel(), columns.ravel(), shape[1] * np.arange(shape[0] + 1)
+            matrix = sparse.csr_array(entries, (shape[0], len(cells)))
+            real = cells < len(self.data) - 1
+            return cells[real], matrix if real.all() else matrix[:, :-1]
+
+        return self._keep(query, "weights", find)
+
+    def _residuals(self, columns: np.ndarray, solved: Solved) -> np.ndarray:
+        """Columns of data less the fit of their low-rank part."""
+        padded = np.pad(columns, ((0, len(self.data) - len(columns)), (0, 0)))
+        return padded - self.design.spread(self.root @ solved.white)
+
+    def _without_patches(self, query: PatchQuery, solved: Solved) -> np.ndarray:
+        """What solved data move the rows by, but for any part that the patches have to give."""
+        effects = self.parameters.coefficients.root @ solved.white[self.last]
+        total = self._low_rank_at(query, solved.white) + query.fixed @ effects
+        for k, reach in query.remainder.items() if self.arrangement.sizes.exact_solves else ():
+            units, times, loadings = self.design.separable[k]
+            tables = (
+                reach.across_table(self.parameters.terms),
+                reach.along_table(self.parameters.terms),
+            )
+            shape = tables[0].shape[1], tables[1].shape[1]
+            to_grid = sparse.csr_array(
+                (loadings, (units * shape[1] + times, np.arange(len(units)))),
+                (shape[0] * shape[1], len(units)),
+            )
+            grid = (to_grid @ solved.alpha).reshape(*shape, -1)
+            total += _kronecker_at_scattered_rows(*tables, grid, reach.loads)
+        return total
+
+    def _moved(self, query: PatchQuery, columns: np.ndarray, solved: Solved) -> np.ndarray:
+        total = self._without_patches(query, solved)
+        if query.remainder and not self.arrangement.sizes.exact_solves:
+            cells, weights = self._weights(query)
+            total += weights @ self._residuals(columns, solved)[cells]
+        return total
+
+    def _prior_means(self, query: PatchQuery) -> np.ndarray:
+        return query.offset + query.fixed @ self.parameters.coefficients.mean
+
+    def means(self, query: PatchQuery) -> np.ndarray:
+        return self._prior_means(query) + self._moved(query, self.data, self.solved)[:, 0]
+
+    def moments(self, query: PatchQuery, with_coefficients: bool = False) -> RowMoments:
+        terms, root = self.parameters.terms, self.parameters.coefficients.root
+        mean = self._prior_means(query) + self._without_patches(query, self.solved)[:, 0]
+        variance = np.zeros(len(mean))
+        for reach in (*query.low_rank.values(), *query.remainder.values()):
+            variance += reach.variances(terms)
+        # Each row's error is these tables' rows times independent standard normals.
+        tables = {}
+        for k, features in self._features(query).items():
+            reach = query.low_rank[k]
+            variance -= reach.loads.loadings**2 * (features**2).sum(axis=1)[reach.pairs[0]]
+            tables[k] = features @ self.inverse[:, self.spans[k]].T
+        of_coefficients = root @ self.inverse[self.last, self.last].T
+        crossed = np.empty(query.fixed.shape) if with_coefficients else None
+        exact = self.arrangement.sizes.exact_solves
+        residuals = None if exact else self._residuals(self.data, self.solved)[:, 0]
+
+        for rows, cells, weights, explained in self._kriged(query):
+            errors = np.zeros((len(rows), len(self.inverse)))
+            if len(cells):
+                knots = knots_of(self.design, cells[None])[0]
+                knots = knots[knots < len(self.spread)]
+                entries = np.append(knots, np.arange(-self.design.columns.shape[1], 0))
+                errors = -weights @ self.design.among(cells, knots) @ self.spread[entries]
+            errors[:, self.last] += query.fixed[rows] @ of_coefficients
+            for k, table in tables.items():
+                reach = query.low_rank[k]
+                errors += reach.loads.loadings[rows, None] * table[reach.pairs[0][rows]]
+            variance[rows] += np.einsum("ij,ij->i", errors, errors) - explained
+            if residuals is not None:
+                mean[rows] += weights @ residuals[cells]
+            if crossed is not None:
+                crossed[rows] = errors[:, self.last] @ of_coefficients.T
+        return RowMoments(mean, np.maximum(variance, 0), crossed)
+
+    def _noise(self, batch: DrawBatch, cells: np.ndarray) -> np.ndarray:
+        sds = np.sqrt(np.asarray(self.covariances.noise)[cells])
+        return sds[:, None] * batch.white(Stream.READINGS, cells)
+
+    def _low_rank_errors(self, batch: DrawBatch) -> tuple[np.ndarray, np.ndarray]:
+        """Draws of the white values and of the coefficients, less their means."""
+        posterior = self.coefficients()
+        errors = batch.draw_coefficients(posterior) - posterior.mean[:, None]
+        independent = batch.white(Stream.STATE, np.arange(len(self.inverse)))
+        scales = np.linalg.norm(posterior.root, axis=1, keepdims=True)
+        scales[scales == 0] = np.inf
+        independent[self.last] = np.linalg.pinv(posterior.root / scales) @ (errors / scales)
+        return self.inverse.T @ independent, errors
+
+    def draws(self, queries: Sequence[PatchQuery], batch: DrawBatch) -> list[np.ndarray]:
+        split, cells = self.arrangement.split, self.arrangement.split.problem.cells.rows
+        surfaces = TermSurfaces(self.arrangement.kernels, self.parameters, batch)
+        white, coefficients = self._low_rank_errors(batch)
+        values = self.root @ white
+        values[len(values) - len(self.root.blocks[-1]) :] = 0
+        # A low-rank term is a surface from the prior, moved to agree with the draw at the knots.
+        for k in {k for query in queries for k in query.low_rank}:
+            own = split.low_rank[k]
+            at_knots = surfaces.at(own.block.terms.positions, cells.take(own.knots[1]), False)
+            white[self.spans[k]] -= linalg.solve_triangular(
+                self.root.blocks[k], at_knots, lower=True
+            )
+        results, remainder = [], [k for x in split.remainder for k in x.block.terms.positions]
+        for query in queries:
+            total = self._low_rank_at(query, white) + query.fixed @ coefficients
+            total += surfaces.at(query.part.terms, query.rows)
+            if query.remainder:
+                near, weights = self._weights(query)
+                rows = cells.take(near)
+                readings = self.design.take(near).spread(values) + rows.fixed @ coefficients
+                total -= weights @ (
+                    readings + surfaces.at(remainder, rows) + self._noise(batch, near)
+                )
+            results.append(self._keep(query, "means", partial(self.means, query))[:, None] + total)
+        return results
+
+    def simulate(self, batch: DrawBatch) -> np.ndarray:
+        rows, root = self.arrangement.split.problem.cells.rows, self.parameters.coefficients.root
+        surfaces = TermSurfaces(self.arrangement.kernels, self.parameters, batch)
+        fixed = rows.fixed @ batch.draw_coefficients(Normal(np.zeros(len(root)), root))
+        terms = surfaces.at(range(len(self.parameters.terms)), rows)
+        return fixed + terms + self._noise(batch, np.arange(len(rows)))
+
+    def krige(self, columns: np.ndarray, query: PatchQuery) -> np.ndarray:
+        return self._moved(query, columns, self._system().solve(columns))
+
+    def explain(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        fall = columns.T @ self._system().solve(columns).alpha[: len(columns)]
+        return columns.T @ self.solved.alpha[: len(columns), 0], (fall + fall.T) / 2
+
+    def covariance(self, left: PatchQuery, right: PatchQuery) -> np.ndarray:
+        """The prior covariance, less the kriging of the right rows' covariance with the cells."""
+        terms, root = self.parameters.terms, self.parameters.coefficients.root
+        with_coefficients = root @ (right.fixed @ root).T
+        between = left.fixed @ with_coefficients
+        with_cells = self.arrangement.split.problem.cells.rows.fixed @ with_coefficients
+        for ours, theirs in ((left.low_rank, right.low_rank), (left.remainder, right.remainder)):
+            for k, reach in theirs.items():
+                with_cells += reach.with_cells(terms)(np.arange(len(right.rows)), reach.own.loads).T
+                if k in ours:
+                    between += ours[k].with_rows(reach, terms)
+        return between - self.krige(with_cells, left)
+
+
+def _kronecker_at_scattered_rows(
+    across: np.ndarray, along: np.ndarray, grid: np.ndarray, loads: Loads
+) -> np.ndarray:
+    """`kronecker_at_rows`, without the grid of points by times if the rows fill little of it."""
+    if len(across) * len(along) <= 30 * len(loads.units):
+        return kronecker_at_rows(across, along, grid, loads)
+    by_time, result = np.tensordot(along, grid, (1, 1)), np.empty((len(loads.units), grid.shape[2]))
+    order = np.argsort(loads.times, kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(loads.times[order])) + 1):
+        result[rows] = across[loads.units[rows]] @ by_time[loads.times[rows[0]]]
+    return loads.loadings[:, None] * result

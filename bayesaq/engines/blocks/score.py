@@ -1,0 +1,84 @@
+"""What the block engine's two scores share: the data's solution, and the covariance nearby."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+
+from bayesaq.engines.blocks.system import Arrangement, BlockSystem, Solved
+from bayesaq.programs.parameters import Parameters
+
+
+class BlockScore(ABC):
+    """A `Score`. Derivatives are finite differences, so no kernel needs any of its own.
+
+    Attributes
+    ----------
+    nearby
+        The covariance one step along each hyperparameter.
+    lost
+        If pseudo-observations lack some negative precisions, the sds of a random column whose
+        quadratic form puts them back into the score.
+    """
+
+    system: BlockSystem
+    solved: Solved
+    state = None
+
+    def __init__(self, arrangement: Arrangement) -> None:
+        self.arrangement, self._start = arrangement, np.zeros((len(arrangement.design.columns), 1))
+
+    def settle(self, arrangement: Arrangement, here: Parameters, tolerance: float) -> None:
+        """Solve some observations at some hyperparameters."""
+        self.arrangement, self.tolerance = arrangement, 30 * tolerance
+        self.system = BlockSystem(arrangement, here)
+        self.solved = self.system.solve(self.system.data, self.tolerance, self._start)
+        self._start = self.solved.alpha
+
+    def aim(
+        self,
+        nearby: Sequence[Parameters],
+        step: float,
+        noise_changes: np.ndarray | None = None,
+        lost: np.ndarray | None = None,
+    ) -> None:
+        """Take the steps. Pseudo-observations' variances change by ``(hyperparameters, cells)``."""
+        here, observations = self.system.parameters, self.arrangement.observations
+        self.points, self.step, self.lost = nearby, step, lost
+        self.nearby = [self.arrangement.covariance(each) for each in nearby]
+        mix = np.asarray(self.system.covariance.mix)
+        self.mix_changes = np.array([np.asarray(each.mix) - mix for each in self.nearby])
+        self.replicates_score = np.zeros(len(nearby))
+        self.replicates_information = np.zeros((len(nearby), len(nearby)))
+        if noise_changes is not None:
+            changes = zip(self.nearby, noise_changes, strict=True)
+            self.nearby = [x._replace(noise=np.asarray(x.noise) + change) for x, change in changes]
+            return
+        replicates, sds = observations.replicates, np.array([each.noise_sds for each in nearby])
+        values = np.array([replicates.log_likelihood(each) for each in sds])
+        self.replicates_score = (values - replicates.log_likelihood(here.noise_sds)) / step
+        slopes = np.log(sds / here.noise_sds) / step
+        self.replicates_information = 2 * slopes * replicates.counts @ slopes.T
+
+    def lost_column(self, number: int) -> np.ndarray:
+        """One of those columns. The same number gives the same signs."""
+        assert self.lost is not None
+        return self.lost * np.random.default_rng(number).choice([-1, 1], len(self.lost))
+
+    def move(
+        self, here: Parameters, nearby: Sequence[Parameters], step: float, tolerance: float
+    ) -> None:
+        self.settle(self.arrangement, here, tolerance)
+        self.aim(nearby, step)
+
+    @abstractmethod
+    def value(self, simulations: int) -> float:
+        """The log likelihood of the cells where it has settled, as exactly as can be afforded."""
+
+    @abstractmethod
+    def gradient(self, simulations: int, final: bool = False) -> np.ndarray:
+        """See `Score`."""
+
+    @abstractmethod
+    def information(self, tolerance: float) -> np.ndarray:
+        """See `Score`."""

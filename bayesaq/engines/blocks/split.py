@@ -1,0 +1,217 @@
+"""Which terms are kept exact by their low rank, and which are left to Vecchia's approximation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
+
+from bayesaq.algebra.arrays import Array
+from bayesaq.algebra.kernels.base import Local, Prepared
+from bayesaq.algebra.vecchia.covariance import Design, Loads, Side, SplitCovariance, Table
+from bayesaq.algebra.vecchia.neighbours import Geometry, Scaling
+from bayesaq.data.columns import combinations
+from bayesaq.factors.base import PLACE, Input
+from bayesaq.latent.blocks import BlockTerms, StateSpace, UnitBlock
+from bayesaq.latent.observations import Observations
+from bayesaq.latent.problem import Kernels, Problem
+from bayesaq.latent.rows import Rows
+from bayesaq.programs.parameters import Parameters, Term
+
+
+@dataclass(frozen=True)
+class SeparableTerms:
+    """A block of terms, with its distinct times and the way in which the cells load on it."""
+
+    block: UnitBlock
+    times: np.ndarray
+    loads: Loads
+
+    @cached_property
+    def knots(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each cell's pair of a unit and a time, by number, and a cell with each pair."""
+        return combinations([self.loads.units, self.loads.times])
+
+    @property
+    def rank(self) -> int:
+        return len(self.knots[1])
+
+    @property
+    def inputs(self) -> frozenset[Input]:
+        along = self.block.terms.along
+        return frozenset([*self.block.units, *(along.inputs if along else ())])
+
+
+def times_along(block: UnitBlock, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct times that a block sees in some rows, and which of them each row has."""
+    if block.terms.along is None:
+        return np.zeros(1), np.zeros(len(rows), int)
+    return np.unique(rows.inputs[block.terms.along.input], return_inverse=True)
+
+
+def separable_terms(problem: Problem) -> list[SeparableTerms]:
+    """A problem's blocks. They are worked out once."""
+    if problem not in _SEPARABLE:
+        (blocks, layout), found = StateSpace.of(problem), []
+        for block, own in zip(blocks, layout.blocks, strict=False):
+            times, index = times_along(block, problem.cells.rows)
+            found.append(SeparableTerms(block, times, Loads(own.units, index, own.loadings)))
+        _SEPARABLE[problem] = found
+    return _SEPARABLE[problem]
+
+
+_SEPARABLE = WeakKeyDictionary[Problem, list[SeparableTerms]]()
+
+
+def _across(
+    own: BlockTerms, kernels: dict[int, list[Local]], terms: Sequence[Term], index: Array
+) -> Array:
+    at_index = {k: [partial(kernel, index) for kernel in each] for k, each in kernels.items()}
+    return own.covariance(terms, at_index)
+
+
+def _along(kernel: Local, argument: Array, index: Array) -> Array:
+    return kernel(index, argument)
+
+
+class _Kernels(NamedTuple):
+    """One block's kernels, as a pytree. Each side is for a table, or else local."""
+
+    terms: BlockTerms
+    among_units: dict[int, list[Prepared]] | None
+    near_units: dict[int, list[Local]] | None
+    among_times: Prepared | None
+    near_times: Local | None
+
+    def sides(self, terms: Sequence[Term]) -> tuple[Side, Side]:
+        argument, one = self.terms.argument_along(terms), jnp.ones((1, 1))
+        across: Side = Partial(_across, self.terms, self.near_units, terms)
+        if self.among_units is not None:
+            across = Table(self.terms.covariance(terms, self.among_units) * one)
+        if self.near_times is not None:
+            return across, Partial(_along, self.near_times, argument)
+        return across, Table(self.among_times(argument) * one if self.among_times else one)
+
+
+class SplitKernels(NamedTuple):
+    """All the kernels, as a pytree."""
+
+    remainder: list[_Kernels]
+    #: Each with its knots' units and times.
+    low_rank: list[tuple[_Kernels, Array, Array]]
+
+    def __call__(self, observations: Observations, parameters: Parameters) -> SplitCovariance:
+        """The covariance at one value of the hyperparameters."""
+        terms, (mean, root) = parameters.terms, parameters.coefficients
+        regression, low_rank = observations.regression, []
+        for kernels, units, times in self.low_rank:
+            across, along = kernels.sides(terms)
+            low_rank.append(across(units) * along(times))
+        return SplitCovariance(
+            [each.sides(terms) for each in self.remainder],
+            observations.noise(parameters),
+            low_rank,
+            jnp.pad(regression.triangle @ root, ((1, 0), (0, 0))),
+            regression.residual(mean[:, None])[:, 0],
+        )
+
+
+@dataclass(frozen=True)
+class Split:
+    """A problem's blocks of terms, in two groups."""
+
+    problem: Problem
+    low_rank: list[SeparableTerms]
+    remainder: list[SeparableTerms]
+
+    @classmethod
+    def of(cls, problem: Problem, most_rank: int) -> "Split":
+        """The blocks of least rank are exact, up to this in all, if each has a few rows a knot."""
+        low_rank: list[SeparableTerms] = []
+        remainder, cells = [], len(problem.cells.rows)
+        for each in sorted(separable_terms(problem), key=lambda each: each.rank):
+            if 3 * each.rank <= cells and each.rank + sum(x.rank for x in low_rank) <= most_rank:
+                low_rank.append(each)
+            else:
+                remainder.append(each)
+        return cls(problem, low_rank, remainder)
+
+    @property
+    def rank(self) -> int:
+        return sum(each.rank for each in self.low_rank)
+
+    def design(self, observations: Observations) -> Design:
+        """With a spare row. Nothing loads on a hidden cell."""
+        seen, count = observations.weights > 0, len(self.low_rank)
+
+        def padded(loads: Loads) -> Loads:
+            units, times = (np.append(each, 0).astype(np.int32) for each in loads[:2])
+            return Loads(units, times, np.append(loads.loadings, 0) * seen)
+
+        knots, loadings = np.zeros((len(seen), count), np.int32), np.zeros((len(seen), count))
+        for k, each in enumerate(self.low_rank):
+            knots[:-1, k] = each.knots[0] + sum(x.rank for x in self.low_rank[:k])
+            loadings[:, k] = padded(each.loads).loadings
+        separable = [padded(each.loads) for each in self.remainder]
+        return Design(separable, knots, loadings, observations.regression.columns * seen[:, None])
+
+    def kernels(self, kernels: Kernels, most_tabled: int) -> SplitKernels:
+        """A side of the remainder with more units or times than this has no table, if it can."""
+
+        def prepare(each: SeparableTerms, most: float) -> _Kernels:
+            block, along = each.block, each.block.terms.along
+            factors = dict(block.factors(self.problem.terms))
+            among_units = near_units = among_times = near_times = None
+            if block.size > most and all(
+                kernels(x).is_local for xs in factors.values() for x in xs
+            ):
+                near_units = {
+                    k: [kernels(x).locally(x.points(block.units)) for x in own]
+                    for k, own in factors.items()
+                }
+            else:
+                among_units = block.kernels_among(self.problem.terms, kernels)
+            if along and len(each.times) > most and kernels(along).is_local:
+                near_times = kernels(along).locally(each.times)
+            elif along:
+                among_times = kernels(along).among(each.times)
+            return _Kernels(block.terms, among_units, near_units, among_times, near_times)
+
+        low_rank = [
+            (prepare(x, np.inf), x.loads.units[x.knots[1]], x.loads.times[x.knots[1]])
+            for x in self.low_rank
+        ]
+        return SplitKernels([prepare(each, most_tabled) for each in self.remainder], low_rank)
+
+    @cached_property
+    def _time_inputs(self) -> list[Input]:
+        return sorted({key for each in self.remainder for key in each.inputs if key.role == "time"})
+
+    def points(self, rows: Rows) -> np.ndarray:
+        """Any rows' scaled coordinates."""
+        return self.geometry.scaling(rows.places, [rows.inputs[key] for key in self._time_inputs])
+
+    @cached_property
+    def geometry(self) -> Geometry:
+        """In the places and times that the remainder varies over. A label stands for its places."""
+        rows = self.problem.cells.rows
+        times = [rows.inputs[key] for key in self._time_inputs]
+        spatial = [any(key.role != "time" for key in each.inputs) for each in self.remainder]
+        scaling = Scaling(rows.places if any(spatial) or not times else None, times)
+        points = scaling(rows.places, times)
+        views: dict[bytes | Input, np.ndarray] = {}
+        for each, in_space in zip(self.remainder, spatial, strict=True):
+            axes = np.array([in_space] * 2 + [key in each.inputs for key in self._time_inputs])
+            if np.ptp(points[:, ~axes], axis=0).any():
+                # What it ignores still breaks ties.
+                views[axes.tobytes()] = points * np.where(axes, 1, 1e-4)
+            for key in each.inputs:
+                if key.role == "label" and PLACE not in each.inputs:
+                    labels, examples = combinations([rows.inputs[key]])
+                    if (rows.places != rows.places[examples][labels]).any():
+                        views[key] = np.column_stack([labels * np.ptp(points), points * axes])
+        return Geometry(scaling, points, list(views.values()))

@@ -1,0 +1,268 @@
+"""A problem in blocks, and its linear system at one value of the hyperparameters."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from itertools import compress
+from typing import NamedTuple, Self
+
+import jax
+import numpy as np
+
+from bayesaq.algebra.arrays import Array, jit, on_accelerator, solve_lower
+from bayesaq.algebra.vecchia import factor, neighbours
+from bayesaq.algebra.vecchia.conjugate import MOST_ITERATIONS, conjugate_gradients
+from bayesaq.algebra.vecchia.covariance import BlockDiagonal, Design, SplitCovariance
+from bayesaq.algebra.vecchia.factor import Precision, RowBlocks
+from bayesaq.engines.blocks.split import Split, SplitKernels
+from bayesaq.engines.plan import BlockSizes
+from bayesaq.latent.observations import Observations
+from bayesaq.latent.problem import Kernels
+from bayesaq.programs.parameters import Parameters
+from bayesaq.runtime.resources import BoundedCache
+
+#: One ``vmap`` works on matrices of about so many entries in all: what fits a processor's cache,
+#: or else what fills an accelerator.
+_BATCH_ENTRIES, _ACCELERATOR_ENTRIES = 80_000, 40_000_000
+#: A patch serves while this share of its cells is not hidden.
+_LEAST_SEEN = 0.7
+#: The root mean square of a solve's standardised residuals, if predictions are to rest on it.
+PRECISE = 2e-5
+
+covariance_of = jit(SplitKernels.__call__)
+whitening_of, woodbury_of = jit(factor.whitening_of), jit(factor.woodbury_of)
+_leave_one_out = jit(factor.leave_one_out)
+
+
+def batch_size(rows: int) -> int:
+    """How many matrices of so many rows to factorise at once."""
+    entries = _ACCELERATOR_ENTRIES if on_accelerator() else _BATCH_ENTRIES
+    return max(entries // rows**2, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Arrangement:
+    """The cells in blocks and in patches, with their observations.
+
+    Attributes
+    ----------
+    width
+        Solves take so many columns at a time.
+    shared, own
+        What has been worked out for any observations of the cells, and for those of the same cells.
+    """
+
+    split: Split
+    kernels: Kernels
+    sizes: BlockSizes
+    width: int
+    observations: Observations
+    shared: BoundedCache = field(default_factory=lambda: BoundedCache(np.inf))
+    own: BoundedCache = field(default_factory=lambda: BoundedCache(np.inf))
+
+    def observing(self, observations: Observations) -> Self:
+        """With other observations, perhaps of other cells."""
+        same = observations.weights is self.observations.weights
+        return replace(
+            self, observations=observations, own=self.own if same else BoundedCache(np.inf)
+        )
+
+    @cached_property
+    def design(self) -> Design:
+        return self.split.design(self.observations)
+
+    @cached_property
+    def on_device(self) -> tuple[Design, Observations]:
+        return jax.device_put((self.design, self.observations))
+
+    @property
+    def split_kernels(self) -> SplitKernels:
+        return self.shared(
+            "kernels", lambda: jax.device_put(self.split.kernels(self.kernels, self.sizes.tabled))
+        )
+
+    def covariance(self, parameters: Parameters) -> SplitCovariance:
+        # Python's floats and NumPy's would each have the function compiled.
+        numbers = jax.tree.map(lambda each: np.asarray(each, float), parameters)
+        return covariance_of(self.split_kernels, self.on_device[1], numbers)
+
+    def _batched(self, others: np.ndarray, own: np.ndarray) -> RowBlocks:
+        design = self.design
+        if not (self.observations.weights[:-1] > 0).all():  # Blocks serve whatever is hidden.
+            design = self.split.design(
+                self.split.problem.observations(self.split.problem.weights, 1)
+            )
+        others, own = (each % len(design.columns) for each in (others, own))
+        batch = batch_size(others.shape[1] + own.shape[1])
+        return jax.device_put(RowBlocks.of(design, others, own, batch))
+
+    def blocks(self, count: int | None = None) -> RowBlocks:
+        """The blocks with so many neighbours, by default those of the plan. They grow alike."""
+        wanted = self.sizes.neighbours if count is None else count
+
+        def arrange() -> RowBlocks:
+            geometry = self.split.geometry
+            rows = self.sizes.rows * max(wanted, 1) // max(self.sizes.neighbours, 1)
+            own = neighbours.ordered_blocks(geometry, min(rows, len(geometry.points)))
+            earlier = min(wanted, own.size - own.shape[1])
+            return self._batched(neighbours.earlier_neighbours(geometry, own, earlier), own)
+
+        return self.shared(("blocks", wanted), arrange)
+
+    def _patches(self, cells: np.ndarray, rows: int) -> neighbours.Patches:
+        return neighbours.Patches(self.split.geometry, cells, min(rows, len(cells)))
+
+    def groups(self, points: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The positions of some points in each patch, with the cells that predict them.
+
+        A patch that has lost too many cells to hiding gives way to patches of the others alone.
+        """
+        seen, everything = self.observations.weights > 0, np.arange(len(self.split.geometry.points))
+        size, left = self.sizes.patch_neighbours // 4, np.arange(len(points))
+        groups: list[tuple[np.ndarray, np.ndarray]] = []
+        others = min(self.sizes.patch_neighbours, max(len(everything) - size, 0))
+        for cache, cells in ((self.shared, everything), (self.own, np.flatnonzero(seen))):
+            patches = cache("patches", partial(self._patches, cells, size))
+            leaves = patches.tree.locate(points[left])
+            order = np.argsort(leaves, kind="stable")
+            touched, firsts = np.unique(leaves[order], return_index=True)
+            near = patches.predictors(touched, others)
+            near = np.pad(
+                near, ((0, 0), (0, min(size, len(everything)) - patches.size)), constant_values=-1
+            )
+            sound = seen[near].sum(axis=1) >= _LEAST_SEEN * (near >= 0).sum(axis=1)
+            found = zip(np.split(left[order], firsts[1:]), near % len(seen), strict=True)
+            groups += compress(found, sound)
+            if not len(left := left[np.isin(leaves, touched[~sound])]):
+                break
+        return groups
+
+    @property
+    def surrounded(self) -> RowBlocks:
+        """Blocks with neighbours on all sides."""
+
+        def arrange() -> RowBlocks:
+            cells = np.arange(len(self.split.geometry.points))
+            patches = self._patches(cells, 3 * self.sizes.rows // 2)
+            own = patches.tree.leaves
+            count = min(3 * self.sizes.neighbours // 2, own.size - own.shape[1])
+            return self._batched(patches.around_rows(count), own)
+
+        return self.shared("surrounded", arrange)
+
+
+class Solved(NamedTuple):
+    """Columns of data y, solved."""
+
+    alpha: Array  #: inv(K) y
+    white: Array  #: the posterior mean of the low-rank part's white values
+    fitted: Array  #: that of the terms and the coefficients' effect, at the cells
+    #: The steps and the residuals' lengths of any conjugate gradients.
+    strides: Array
+    lengths: Array
+
+
+@jit
+def _solve_exactly(
+    covariance: SplitCovariance,
+    precision: Precision,
+    columns: Array,
+    start: Array,
+    tolerance: Array,
+) -> tuple[Solved, Array]:
+    found = conjugate_gradients(covariance, precision, columns, start, tolerance)
+    alpha, residual, _, count, strides, lengths = found
+    # A vague prior hides a coefficient's error from the iterations, so the residual is fitted too.
+    design, root = precision.design, precision.low_rank.root
+    missed = precision.fit(precision.whiten(residual))
+    white = root.transposed() @ design.gather(alpha, covariance.size) + missed
+    fitted = columns - residual - covariance.noise[:, None] * alpha + design.spread(root @ missed)
+    return Solved(alpha, white, fitted, strides, lengths), count
+
+
+@jit
+def _solve_roughly(noise: Array, precision: Precision, columns: Array) -> Solved:
+    alpha, none = precision(columns), columns[:0]
+    fitted = columns - noise[:, None] * alpha
+    return Solved(alpha, precision.fit(precision.whiten(columns)), fitted, none, none)
+
+
+@jit
+def _posterior_roots(root: BlockDiagonal, cholesky_factor: Array) -> tuple[Array, Array]:
+    inverse = solve_lower(cholesky_factor, jax.numpy.eye(len(cholesky_factor)))
+    return inverse, root @ inverse.T
+
+
+class BlockSystem:
+    """The cells' covariance K at one value of the hyperparameters, and its approximate inverse."""
+
+    def __init__(self, arrangement: Arrangement, parameters: Parameters) -> None:
+        self.arrangement, self.parameters = arrangement, parameters
+        self.covariance, design = arrangement.covariance(parameters), arrangement.on_device[0]
+        blocks = arrangement.blocks()
+        self.whitening = whitening_of(design, blocks, self.covariance)
+        if arrangement.sizes.exact_solves:  # A preconditioner needs few digits.
+            weights = self.whitening.weights.astype(np.float32)
+            self.whitening = self.whitening._replace(weights=weights)
+        self.low_rank = woodbury_of(self.covariance, *self.whitening[1:])
+        if not np.isfinite(self.low_rank.reduced.log_determinant):
+            raise np.linalg.LinAlgError("The covariance is not positive definite.")
+        self.precision = Precision(design, blocks, self.whitening.weights, self.low_rank)
+
+    @cached_property
+    def data(self) -> np.ndarray:
+        """The observations less their prior mean, as one column."""
+        return self.arrangement.design.columns @ np.asarray(self.covariance.mix)[:, None]
+
+    def solve(
+        self,
+        columns: np.ndarray,
+        tolerance: float | None = PRECISE,
+        start: np.ndarray | None = None,
+    ) -> Solved:
+        """Solve ``(cells, columns)``. Without a tolerance, the approximate inverse does it."""
+        count, parts = columns.shape[1], []
+        width = 1 if count == 1 else self.arrangement.width
+        padding = (0, len(self.data) - len(columns)), (0, -count % width)
+        seen = self.arrangement.observations.weights[:, None] > 0
+        columns = np.pad(columns, padding) * seen
+        start = (
+            np.zeros_like(columns) if start is None else np.pad(start, ((0, 0), padding[1])) * seen
+        )
+        for some in (slice(first, first + width) for first in range(0, count, width)):
+            if tolerance is None or not self.arrangement.sizes.exact_solves:
+                parts.append(
+                    _solve_roughly(self.covariance.noise, self.precision, columns[:, some])
+                )
+                continue
+            system = self.covariance, self.precision
+            solved, steps = _solve_exactly(*system, columns[:, some], start[:, some], tolerance)
+            if steps == MOST_ITERATIONS or not np.isfinite(solved.white).all():
+                raise np.linalg.LinAlgError("Conjugate gradients did not converge.")
+            parts.append(solved)
+        return Solved(*(np.hstack(each)[:, :count] for each in zip(*parts, strict=True)))
+
+    @cached_property
+    def posterior_roots(self) -> tuple[np.ndarray, np.ndarray]:
+        """S and J: ``S' S`` is the covariance of the white values, and ``J J'`` that of F's."""
+        return jax.device_get(_posterior_roots(*self.low_rank[:2]))
+
+    def cell_moments(self, solved: Solved) -> tuple[np.ndarray, np.ndarray]:
+        """The posterior mean and variance of each cell's predictor, less the offset.
+
+        They are the cell's own observation times its distribution given the other cells, so that
+        dividing the observation out again loses no digits.
+        """
+        arrangement, root = self.arrangement, self.posterior_roots[1]
+        low = BlockDiagonal(jax.device_get(self.low_rank.root.blocks)) @ solved.white
+        residuals = (self.data - arrangement.design.spread(low))[:, 0]
+        patches = arrangement.on_device[0], arrangement.surrounded, self.covariance
+        diagonal, alpha = jax.device_get(_leave_one_out(*patches, root @ root.T, residuals))
+        noise, data = np.asarray(self.covariance.noise), self.data[:, 0]
+        fitted = data - noise * alpha
+        if arrangement.sizes.exact_solves:
+            alpha, fitted = solved.alpha[:, 0], solved.fitted[:, 0]
+        explained = np.clip(noise * diagonal, 1e-9, 1 - 1e-12)
+        cavity = fitted - noise * (1 / explained - 1) * alpha
+        regression = arrangement.observations.regression
+        values = regression.columns @ np.append(1, regression.shift)
+        return values - data + cavity + (1 - explained) * (data - cavity), noise * (1 - explained)

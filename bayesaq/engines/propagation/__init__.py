@@ -1,0 +1,1 @@
+"""Expectation propagation (EP), for likelihoods that are not normal."""

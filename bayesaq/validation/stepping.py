@@ -1,0 +1,96 @@
+"""Held-out predictions of a fit that has only a score, by one Newton step for each fold.
+
+With V the posterior covariance of the hyperparameters, and s their score, a fold that hides the
+share h of the rows moves them by
+
+    V (s(other rows) - s(all rows)) / (1 - h).
+
+That is the one-step approximation of cross-validation (Beirami, Razaviyayn, Shahrampour and Tarokh
+2017, *NIPS* 30). The block engine then predicts the hidden rows from the others, at the moved
+values.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from operator import itemgetter
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from bayesaq.engines.base import Engine
+from bayesaq.estimators.folds import Fold
+from bayesaq.geography.plane import as_xy
+from bayesaq.inference.density import Density, positions_of
+from bayesaq.inference.scoring import FAR, move
+from bayesaq.inference.thinning import Thinning
+from bayesaq.model.posterior import ModelPosterior
+from bayesaq.prediction.predictive import Predictive
+
+#: A fold that hides more than this share of the rows is too far for one step.
+MOST_HIDDEN = 0.25
+#: No step moves a position further than this.
+_LONGEST = 0.5
+#: Small folds are hidden together, up to this share of the rows, if none of them hides any of so
+#: many sites that are nearest to those of another.
+_POOLED, _NEAREST = 0.05, 12
+#: Small sets of rows share one step, which sees none of them, up to about this share of the rows.
+_SHARED = 0.15
+
+
+def pooled(folds: Sequence[Fold], places: np.ndarray) -> list[list[int]]:
+    """The positions of folds that are so far apart that they can be hidden at once.
+
+    Nearer sites screen a site from the far ones, so its prediction hardly changes.
+    """
+    distinct, sites = np.unique(places, return_inverse=True)
+    count = min(_NEAREST + 1, len(distinct))
+    nearest = KDTree(as_xy(distinct)).query(as_xy(distinct), [*range(1, count + 1)])[1]
+    pools: list[list[int]] = []
+    hidden, guarded = np.zeros((2, round(1 / _POOLED), len(distinct)), bool)
+    sizes = np.zeros(len(hidden))
+    for number, fold in enumerate(folds):
+        own = np.unique(sites[fold.hidden])
+        near = np.unique(nearest[own])
+        free = ~guarded[:, own].any(axis=1) & ~hidden[:, near].any(axis=1)
+        free &= (sizes == 0) | (sizes + len(fold.hidden) <= _POOLED * len(sites))
+        if not free.any():  # Room for as many pools again.
+            hidden, guarded = (np.vstack([each, 0 * each > 0]) for each in (hidden, guarded))
+            sizes, free = np.append(sizes, 0 * sizes), np.append(free, ~free)
+        chosen = int(free.argmax())
+        hidden[chosen, own], guarded[chosen, near] = True, True
+        sizes[chosen] += len(fold.hidden)
+        pools += [[]] * (chosen == len(pools))
+        pools[chosen].append(number)
+    return pools
+
+
+def stepped(posterior: ModelPosterior, hidden: Sequence[np.ndarray]) -> Iterator[Predictive]:
+    """For each set of rows, the predictive distribution without them."""
+    model, general = posterior.specification, posterior.under_blocks
+    values = Thinning("mean", 1)(posterior.hyperparameters.to_numpy(), model.are_sds)
+    if not model.names:
+        yield from (general.predictive_at(values, general.engine.without(x), False) for x in hidden)
+        return
+
+    program, simulations, count = model.program, general.plan.simulations, len(model.problem.rows)
+    centre, priors = np.asarray(positions_of(program, values))[0], Density.of_priors(program)
+
+    def score(engine: Engine) -> tuple[np.ndarray, np.ndarray | None]:
+        assert simulations
+        own = engine.score(posterior.seed)
+        move(own, program, priors, centre, FAR)
+        return own.gradient(simulations.batch), own.state
+
+    whole, covariance = score(general.engine)[0], np.atleast_2d(np.cov(posterior.positions.T))
+    shares = np.cumsum([len(rows) for rows in hidden]) / count
+    small = np.array([len(rows) < _POOLED * count for rows in hidden])
+    batches = np.where(small, shares // _SHARED, -1 - np.arange(len(hidden)))
+    for _, batch in groupby(zip(batches, hidden, strict=True), itemgetter(0)):
+        sets = [rows for _, rows in batch]
+        together = np.unique(np.concatenate(sets))
+        own, state = score(without := general.engine.without(together))
+        step = covariance @ (own - whole) / (1 - len(together) / count)
+        moved = priors.points(centre + np.clip(step, -_LONGEST, _LONGEST)[None]).values
+        for rows in sets:
+            engine = without.resumed(state) if len(sets) == 1 else general.engine.without(rows)
+            yield general.predictive_at(moved, engine, False)
