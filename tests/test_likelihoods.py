@@ -215,7 +215,7 @@ def explicit_log_likelihood(case, f, data, sd):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
-def test_the_posterior_equals_that_of_nuts_on_the_explicit_model(case, request):
+def test_the_posterior_equals_that_of_nuts_on_the_explicit_model(case):
     rng, data = np.random.default_rng(2), oracle.network()
     sites = data["site"].factorize()[0]
     truth = 0.8 + rng.normal(0, 0.5, sites.max() + 1)[sites]
@@ -242,9 +242,6 @@ def test_the_posterior_equals_that_of_nuts_on_the_explicit_model(case, request):
     )
     means, sds = np.hstack([fit.summary().loc[[*priors], ["mean", "sd"]].T, predictor])
     assert (np.abs(means - draws.mean(axis=0)) / sds).max() < 0.2
-    if case.startswith("censored"):
-        reason = "the sd at a site whose readings are all censored is 17% too small"
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     assert_allclose(sds, draws.std(axis=0), rtol=0.15)
 
 

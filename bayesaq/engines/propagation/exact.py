@@ -14,6 +14,7 @@ from bayesaq.algebra.regression import Normal
 from bayesaq.algebra.solvers.system import Cost
 from bayesaq.engines.base import Conditional, EngineWrapper, Offer, Siblings
 from bayesaq.engines.exact import ExactEngine, ExactLikelihood
+from bayesaq.engines.propagation.censoring import corrected
 from bayesaq.engines.propagation.matching import APPROXIMATION, PseudoObservations, TrueLikelihood
 from bayesaq.errors import InputError
 from bayesaq.inference.density import Density
@@ -176,7 +177,9 @@ class PropagationEngine(EngineWrapper):
         return cache(siblings and siblings.index, lambda: self._traced.converge(parameters))
 
     def condition(self, parameters: Parameters, siblings: Siblings | None = None) -> Conditional:
-        values, variances = self._traced.by_cell(self._converged(parameters, siblings).updated)
+        pseudo = self._converged(parameters, siblings).updated
+        pseudo = corrected(self.inner, parameters, self._traced.truth, pseudo, siblings)
+        values, variances = self._traced.by_cell(pseudo)
         conditional = self.inner.observing(values, variances).condition(parameters, siblings)
         conditional.origin = self
         return conditional

@@ -21,6 +21,7 @@ from bayesaq.algebra.regression import Normal
 from bayesaq.engines.base import Conditional, EngineWrapper, Siblings
 from bayesaq.engines.blocks.engine import BlocksEngine
 from bayesaq.engines.blocks.score import BlockScore
+from bayesaq.engines.propagation.censoring import corrected
 from bayesaq.engines.propagation.matching import Matched, PseudoObservations, TrueLikelihood
 from bayesaq.errors import InputError
 from bayesaq.families.base import MeanAndVariance
@@ -131,7 +132,8 @@ class IteratedPropagation(EngineWrapper):
         return self if state is None else self._with(pseudo=PseudoObservations(*state))
 
     def condition(self, parameters: Parameters, siblings: Siblings | None = None) -> Conditional:
-        engine = self.given(self._converged(parameters, siblings)[1].updated)
+        pseudo = self._converged(parameters, siblings)[1].updated
+        engine = self.given(corrected(self.inner, parameters, self.truth, pseudo, siblings))
         conditional = engine.condition(parameters, siblings)
         conditional.origin = self
         return conditional
