@@ -94,7 +94,10 @@ class PanelEngine(SeparableEngine):
         _, few, many, around = simulations.score
         moves = _STEPS + around
         solves = moves * (columns + few) + _STEPS * dimension / 2 + many
-        seconds = 2 + solves * cost.seconds / 2 + moves * (0.05 + 1.5e-9 * panel.sites**3)
+        # A climb's solves are rough, and the fewer the gaps, the fewer iterations they take.
+        gaps = max(1 - len(panel.slots) / panel.size, 0)
+        each = cost.seconds * (0.06 + 0.25 * gaps)
+        seconds = 2 + solves * each + moves * (0.05 + 5e-10 * panel.sites**3)
         approximations = (
             "The hyperparameters' likelihood is taken as normal near its mode, from a score that "
             f"is estimated on {many} simulated data sets.",
