@@ -170,7 +170,7 @@ class StateSpace(NamedTuple):
             along = block.terms.along
             kernel = kernels(along) if along else None
             walk = kernel if isinstance(kernel, Walk) else None
-            units = block.locate(rows)[0]
+            units = block.locate(rows)[0].astype(np.int32)
             loadings.append(
                 Block(block.size, units, rows.loading(block.covariate), walk, not along)
             )

@@ -80,7 +80,7 @@ class Panel:
         times, time_index = np.unique(layout.times, return_inverse=True)
         sites, slots = layout.blocks[dynamic].size, layout.blocks[dynamic].units * len(times)
         others = kinds.get((True, True)), kinds.get((False, False))
-        return cls(times, sites, slots + time_index, dynamic, *others)
+        return cls(times, sites, (slots + time_index).astype(np.int32), dynamic, *others)
 
     @property
     def size(self) -> int:
@@ -164,7 +164,7 @@ class PanelSystem:
         precisions = np.bincount(panel.slots, 1 / system.noise, panel.size)
         #: Each row's weight in the mean of its cell.
         self.shares = 1 / system.noise / precisions[panel.slots]
-        starts = np.arange(len(panel.slots) + 1)
+        starts = np.arange(len(panel.slots) + 1, dtype=np.int32)
         self._mean = sparse.csc_array(
             (self.shares, panel.slots, starts), (panel.size, len(panel.slots))
         )
@@ -210,13 +210,15 @@ class PanelSystem:
             Tridiagonal(*(band.astype(self._dtype) for band in each))
             for each in (factors, self.chain.precision, site_preconditioner)
         ]
+        # Only predictions use these again, for which single precision will do.
+        self.level, self.diagonal = self.level.astype(np.float32), self.diagonal.astype(np.float32)
+        self.inverse_bands = Tridiagonal(*(each.astype(np.float32) for each in self.inverse_bands))
         self._bands: dict[tuple[int, ...], list[Tridiagonal]] = {}
         self.iterations = 0
 
     @cached_property
     def _static(self) -> tuple[np.ndarray, np.ndarray]:
-        level, variance = self.level.astype(np.float32), self.static_posterior.astype(np.float32)
-        return level[:, None], variance[:, None]
+        return self.level[:, None], self.static_posterior.astype(np.float32)[:, None]
 
     def _broadcast(self, shape: tuple[int, ...]) -> list[Tridiagonal]:
         """The three tridiagonal matrices of an iteration, repeated to match a panel's shape."""

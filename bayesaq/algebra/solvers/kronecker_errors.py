@@ -56,11 +56,11 @@ class PredictionErrors:
         # Given a complete panel, by vector of the basis: the dynamic block's variance if the static
         # one were known, and how much of an error in that one it takes up.
         spread = system.base * (on_left * with_left + on_right * with_right) + fresh
-        absorbed = bridge(1 - system.base * system.level)[:, 0]
+        absorbed = on_left + on_right - system.base * bridge(system.level)[:, 0]
         # How each block's estimate follows the nearest time's cells, and their own spread.
         gains = variances * (with_left if near == left else with_right)
         static_gains = system.static_posterior * system.level[:, near]
-        sds = system.diagonal[:, near] ** -0.5
+        sds = system.diagonal[:, near].astype(float) ** -0.5
         self._by_eigenvector = np.array(
             [
                 variances * spread,

@@ -245,7 +245,7 @@ class PanelConditional(SeparableConditional):
                 rotated[each.index] = rotated[each.index] @ self.solver.basis
 
         by_site = any(each.block.size > 1 for each in query.projections)
-        cache = self.siblings.cache("errors", 2e8)
+        cache = self.siblings.cache("errors", 1.2e8)
         for span, time, repeats in zip(query.spans, query.times, query.repeats, strict=True):
             if not repeats:
                 seen = {index: each[positions[index][span]].T for index, each in rotated.items()}

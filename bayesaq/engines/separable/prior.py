@@ -1,6 +1,6 @@
 """A model's separable blocks, before any data."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -41,16 +41,18 @@ class BlockPrior:
     @cached_property
     def roots(self) -> list[np.ndarray]:
         """The Cholesky factor of each block's covariance among its units."""
-        roots = []
+        return list(self._roots())
+
+    def _roots(self) -> Iterator[np.ndarray]:
         for block, padded in zip(self.model.blocks, self.system.covariances, strict=False):
             covariance = padded[: block.size, : block.size]
             jitter = (_JITTER * covariance.max() + 1e-300) * np.eye(block.size)
-            roots.append(linalg.cholesky(covariance + jitter, lower=True))
-        return roots
+            yield linalg.cholesky(covariance + jitter, lower=True)
 
     @cached_property
     def inverse_roots(self) -> list[np.ndarray]:
-        return [linalg.lapack.dtrtri(root, lower=True)[0] for root in self.roots]
+        """Only draws need the factors themselves, so those are not kept for this."""
+        return [linalg.lapack.dtrtri(root, lower=True)[0] for root in self._roots()]
 
     def in_time(self, block: UnitBlock, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         """A block's covariance between two sets of times on the axis."""
