@@ -19,7 +19,6 @@ TOLERANCE = 0.1
 #: The range is so many edges long, which keeps the variance within about 3%.
 _EDGES = 12
 _MAX_VERTICES = 40_000
-#: About so many of a large network's sites become vertices.
 _PROBES = 40
 #: The range within a barrier, as a share of that elsewhere.
 _BARRIER_RANGE = 0.03
@@ -43,21 +42,15 @@ def _extent(plane: Plane, sites: np.ndarray, region: gpd.GeoSeries | None) -> fl
     return diameter(np.concatenate([sites, as_places(bounds.reshape(-1, 2))]))
 
 
-def _offset(
-    region: gpd.GeoSeries | None, extent: float, edge: float, longest: float, share: float
-) -> tuple[float, float]:
-    """Without a region, the fine zone reaches this share of the extent past the sites."""
-    margin = 2 * edge if region is not None else max(share * extent, 2 * edge)
-    return margin, _on_log_scale(max(2 * longest, extent / 2))
-
-
 def mesh_for(
     plane: Plane, sites: np.ndarray, region: gpd.GeoSeries | None, shortest: float, longest: float
 ) -> Mesh | None:
     """A mesh for ranges between two limits, or None if that takes too many vertices."""
     extent = _extent(plane, sites, region)
     edge = _on_log_scale(min(shortest / _EDGES, extent / 60))
-    offset, points = _offset(region, extent, edge, longest, 1 / 5), plane.points(sites)
+    # Without a region, the fine zone reaches a fifth of the extent past the sites.
+    margin = 2 * edge if region is not None else max(extent / 5, 2 * edge)
+    offset, points = (margin, _on_log_scale(max(2 * longest, extent / 2))), plane.points(sites)
     try:
         return Mesh.build(points, region, edge, None, offset, 26, _MAX_VERTICES, plane.crs)
     except TooManyVertices:

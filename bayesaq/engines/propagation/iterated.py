@@ -29,8 +29,9 @@ from bayesaq.inference.objectives import MarginalLikelihood
 from bayesaq.programs.parameters import Parameters
 from bayesaq.runtime.resources import BoundedCache
 
-#: Sweeps stop once the rows' posteriors move by this many sds, as a root mean square.
-_SETTLED, _MOST_SWEEPS = 4e-3, 60
+#: Sweeps stop once the rows' posteriors move by this many sds on average. Among so many rows, a few
+#: neighbours that contradict each other never settle.
+_SETTLED, _MOST_SWEEPS = 3e-3, 40
 #: The tolerance of the solves in such sweeps.
 _TOLERANCE = 1e-4
 #: Rows are matched so many at a time.
@@ -100,7 +101,7 @@ class IteratedPropagation(EngineWrapper):
             for _ in range(_MOST_SWEEPS):
                 swept = self.sweep(solver, parameters, updated, _TOLERANCE)
                 updated = (matched := swept.matched(self.truth, parameters)).updated
-                if not np.sqrt(np.mean(matched.changes**2)) > _SETTLED:
+                if not matched.changes.mean() > _SETTLED:
                     break
             return swept.pseudo, matched
 
