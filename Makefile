@@ -67,7 +67,8 @@ benchmark: install
 	$(BIN)/python benchmarks/buffers.py
 	$(BIN)/python benchmarks/land_use.py
 	$(BIN)/python benchmarks/national.py
-	$(BIN)/python benchmarks/panel.py
+	$(BIN)/python benchmarks/approximate.py
+	$(BIN)/python benchmarks/any_size.py
 	$(BIN)/python benchmarks/plans.py
 	$(BIN)/python benchmarks/ensembles.py
 	$(BIN)/python benchmarks/sweep.py

@@ -1,6 +1,6 @@
-"""The panel engine beside the exact sampler, as a Markdown table. Needs BAYESAQ_DATA.
+"""The block and panel engines beside the exact sampler, as a Markdown table. Needs BAYESAQ_DATA.
 
-python benchmarks/panel.py [simulated "New York" Piemonte Atlanta]
+python benchmarks/approximate.py ["New York" Piemonte Atlanta Beijing "New York, student_t" ...]
 """
 
 import sys
@@ -16,10 +16,6 @@ def read(path, **options):
 
 
 CASES = {
-    "simulated": (
-        "log(pm10) ~ rw1(year) + matern():ar1(year)",
-        lambda: aq.simulate.study(sites=80, years=20, seed=2).monitors,
-    ),
     "New York": (
         "sqrt(o8hrmax) ~ cMAXTMP + WDSP + RH + spacetime(date)",
         read("ny_ozone_2006/NYdata.csv"),
@@ -32,7 +28,21 @@ CASES = {
         "log(pm25) ~ log(ctm) + spacetime(date)",
         read("atlanta_pm25_daily/cmaq_aqs_matched.csv", x="x", y="y", crs=32616, unit="km"),
     ),
+    "Beijing": ("sqrt(pm25) ~ spacetime(time)", read("beijing_hourly/march2015_folds.csv.gz")),
 }
+OTHERS = [f"{name}, {x}" for name in ("New York", "Piemonte") for x in ("student_t", "censored")]
+
+
+def model_of(case):
+    """Censored readings are those under the 15th percentile."""
+    name, _, likelihood = case.partition(", ")
+    model = aq.Model(CASES[name][0], CASES[name][1](), mesh="exact")
+    if likelihood != "censored":
+        return model.like(likelihood=likelihood or "normal")
+    column = model.response.column
+    limit = model.data[column].quantile(0.15)
+    data = model.data.assign(limit=limit, **{column: model.data[column].clip(lower=limit)})
+    return model.like(data=data, likelihood="censored(limit)")
 
 
 def results(model, method, seed):
@@ -43,13 +53,13 @@ def results(model, method, seed):
     return time.process_time() - start, fit.summary(), fit.predict(places, scale="model")
 
 
-def row(name, exact, panel):
+def row(name, exact, other):
     (gaps, ratios), (misses, spreads) = (
         ((ours["mean"] - theirs["mean"]).abs() / theirs["sd"], ours["sd"] / theirs["sd"])
-        for theirs, ours in zip(exact[1:], panel[1:], strict=True)
+        for theirs, ours in zip(exact[1:], other[1:], strict=True)
     )
     return (
-        f"| {name} | {exact[0]:.0f}, {panel[0]:.0f} | {gaps.max():.2f} | "
+        f"| {name} | {exact[0]:.0f}, {other[0]:.0f} | {gaps.max():.2f} | "
         f"{ratios.min():.2f} to {ratios.max():.2f} | {misses.median():.3f}, {misses.max():.3f} | "
         f"{spreads.min():.2f} to {spreads.max():.2f} |"
     )
@@ -57,11 +67,11 @@ def row(name, exact, panel):
 
 if __name__ == "__main__":
     print(
-        "| data, seed | CPU s: exact, panel | means: largest gap | ratio of sds |",
+        "| data, engine | CPU s: exact, it | means: largest gap | ratio of sds |",
         "predictions: median and largest gap | ratio of their sds |\n" + "| --- " * 6 + "|",
     )
-    for name in sys.argv[1:] or CASES:
-        model = aq.Model(CASES[name][0], CASES[name][1](), mesh="exact")
+    for name in sys.argv[1:] or [*CASES, *OTHERS]:
+        model = model_of(name)
         exact = results(model, "independence", 1)
-        for seed in range(1, 4 if model.plan().engine == "panel" else 2):
-            print(row(f"{name}, {seed}", exact, results(model, "panel", seed)), flush=True)
+        for method in ["blocks", "panel"] if name in CASES else ["blocks"]:
+            print(row(f"{name}, {method}", exact, results(model, method, 1)), flush=True)
