@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -96,7 +97,7 @@ def network(size, variant, method, validate=""):
         found["coverage"] = inside.mean()
     for count in validate.split():
         folds = count if count == "all" else int(count)
-        result, found[f"{count} folds"] = seconds(lambda: aq.cross_validate(fit, n_folds=folds))  # noqa: B023
+        result, found[f"{count} folds"] = seconds(partial(aq.cross_validate, fit, n_folds=folds))
         found["coverage in folds"] = result.scores["coverage"]
     return found
 

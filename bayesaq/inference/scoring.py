@@ -155,7 +155,6 @@ class _Climber:
             step = _anderson_step(newton, *history, mode) if history and not damping else newton
             if max(map(mode.distance, (position, mode.position + step))) < near and not damping:
                 return last, True
-                print("   dist", mode.distance(position))
             position, far = position + step, np.abs(step).max() > 0.15
             history = (
                 (newton, step)
@@ -182,7 +181,6 @@ class _Climber:
                 slopes.append(self.score.gradient(counts.few) / jacobian - bias)
                 here, *ahead = found(_with_steps(position))
                 errors.append(slopes[-1] - (ahead - here) / _DIFFERENCE / jacobian)
-                print(np.sqrt(np.mean(errors @ spread * errors) * len(bias)))
             if len(positions) > len(bias) + 1:
                 found = Emulator.of(quadratic, np.array(positions), np.array(slopes))
             if np.sqrt(np.mean(errors @ spread * errors) * len(bias)) < _FORESEEN:

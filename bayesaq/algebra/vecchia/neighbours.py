@@ -24,6 +24,12 @@ _PROBES = 20
 _STRIDE = 256
 
 
+def _untied(points: np.ndarray, axes: np.ndarray | int) -> np.ndarray:
+    """One coordinate of each point. The others break its ties, so that a leaf stays compact."""
+    slight = 1e-7 * np.pi ** -np.arange(points.shape[1], dtype=float)
+    return points[np.arange(len(points)), axes] + (points * slight).sum(axis=1)
+
+
 class Tree(NamedTuple):
     """A k-d tree (Bentley 1975, *Comm. ACM* 18, 509-517), all of whose leaves but one are full.
 
@@ -49,9 +55,9 @@ class Tree(NamedTuple):
                 return -len(leaves)
             own, half = points[rows], size * (-(-len(rows) // size) // 2)
             axis = int(np.ptp(own, axis=0).argmax())
-            # Ties are broken along the other axes, so that a leaf stays compact.
-            order = np.argpartition(own[:, axis] + 1e-7 * own.sum(axis=1), [half - 1, half])
-            cut, low, high = own[order[half - 1 : half + 1], axis].mean(), box.copy(), box.copy()
+            own = _untied(own, axis)
+            order = np.argpartition(own, [half - 1, half])
+            cut, low, high = own[order[half - 1 : half + 1]].mean(), box.copy(), box.copy()
             low[1, axis] = high[0, axis] = cut
             number = len(nodes)
             nodes.append([axis, cut])
@@ -68,7 +74,7 @@ class Tree(NamedTuple):
         found = np.full(len(points), 0 if len(self.cuts) else -1)
         while len(inner := np.flatnonzero(found >= 0)):
             nodes = found[inner]
-            above = points[inner, self.axes[nodes]] > self.cuts[nodes]
+            above = _untied(points[inner], self.axes[nodes]) > self.cuts[nodes]
             found[inner] = self.children[nodes, above.astype(int)]
         return ~found
 
