@@ -42,9 +42,10 @@ class Thresholds:
     #: Solves are exact if that makes a step of the climb at most so many times as long.
     exact_solves_to_slowdown: float = 3.0
     #: Otherwise the neighbours are doubled until the mode moves by under so many sds, or a score
-    #: takes so many seconds.
+    #: takes over so many seconds and so many times as long.
     neighbours_to_sds: float = 0.15
-    neighbours_to_seconds: float = 10.0
+    neighbours_to_seconds: float = 2.0
+    neighbours_to_slowdown: float = 6.0
     #: Predictions mix over as many hyper-points as so many seconds pay for.
     block_mixing_seconds: float = 6.0
 
@@ -75,6 +76,9 @@ class Thresholds:
     #: From so many sites, predictions of a field mix over 8 hyper-points, and over 4.
     eight_points_from_sites: int = 250
     four_points_from_sites: int = 600
+    #: With so many sites and so many cells, the block engine's predictions are given their mean.
+    one_point_from_sites: int = 120
+    one_point_from_cells: int = 10_000
     #: A job is interpolated if it would take more seconds than this for each time.
     interpolate_from_seconds: float = 6.0
 
@@ -116,7 +120,7 @@ class BlockSizes(NamedTuple):
 
     rows: int  #: in each block
     neighbours: int  #: the earlier rows on which each block is conditioned
-    most_neighbours: int  #: if a check shows that the hyperparameters need more
+    most_neighbours: int  #: if a check shows that those are too few
     patch_neighbours: int  #: the rows around each patch, from which predictions inside it are made
     rank: int  #: of the terms that stay exact, at most
     tabled: int  #: up to so many units or times, a covariance is worked out as a whole table

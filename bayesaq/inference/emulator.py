@@ -1,12 +1,12 @@
 """A log likelihood that is emulated from its scores at a few dozen points.
 
 Few sites leave a posterior skewed, or bent along a ridge. What a `Quadratic` misses of that is
-taken as a Gaussian process with the kernel ``exp(-|x - y|^2 / (2 length^2))``, and kriged from its
+taken as a Gaussian process with the kernel ``exp(-|x - y|^2 / 2)``, and kriged from its
 gradients (Morris, Mitchell and Ylvisaker 1993, *Technometrics* 35, 243-255). Beyond the outermost
 point it stays level, so that the quadratic bounds the tails.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
@@ -22,6 +22,11 @@ _LENGTHS, _NOISES = (1.5, 3.0, 6.0), (1e-6, 1e-4, 1e-2)
 _POWERS = (0.0, 0.25, 0.5)
 #: The kriged part levels off at this multiple of the outermost point's distance.
 _REACH = 1.25
+#: It rises at most so far above its highest value at the points.
+_HEADROOM = 2.0
+#: A point where the quadratic is further out than this, for one sd, lies on a cliff, which would
+#: throw the kriging out. Only the direction of its score counts.
+_STEEPEST = 8.0
 
 
 @dataclass(frozen=True)
@@ -30,8 +35,9 @@ class Emulator:
 
     Attributes
     ----------
-    middle, whitening
-        They give the points, on the quadratic's own scales, a mean of zero and a covariance of one.
+    middle, scaling
+        They centre moves on the quadratic's own scales, and put them in units of the kernel's
+        lengths.
     weights
         Those of the kriging, for each point and direction.
     """
@@ -41,6 +47,7 @@ class Emulator:
     scaling: np.ndarray
     points: np.ndarray
     weights: np.ndarray
+    ceiling: float = np.inf
 
     @classmethod
     def of(cls, quadratic: Quadratic, positions: np.ndarray, slopes: np.ndarray) -> "Emulator":
@@ -52,7 +59,9 @@ class Emulator:
         )
         variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(moves.T)))
         sds = np.sqrt(np.maximum(variances, 1e-12 * variances.max() + 1e-300))
-        standardised = (missed @ axes * sds).ravel()
+        missed = missed @ axes * sds
+        steepness = np.linalg.norm(missed, axis=1, keepdims=True)
+        standardised = (missed / np.maximum(steepness / _STEEPEST, 1)).ravel()
 
         def fitted(power: float, length: float, noise: float) -> tuple[float, Emulator]:
             """The deviance with the best amplitude."""
@@ -73,12 +82,16 @@ class Emulator:
             return deviance, cls(quadratic, middle, scaling, points, weights)
 
         choices = (fitted(*each) for each in product(_POWERS, _LENGTHS, _NOISES))
-        return min(choices, key=lambda each: each[0])[1]
+        best = min(choices, key=lambda each: each[0])[1]
+        return replace(best, ceiling=best._kriged(positions).max() + _HEADROOM)
 
-    def __call__(self, positions: np.ndarray) -> np.ndarray:
+    def _kriged(self, positions: np.ndarray) -> np.ndarray:
         moves = self.quadratic.moves(positions) - self.middle
         scaled, reach = moves @ self.scaling, _REACH * np.linalg.norm(self.points, axis=1).max()
         scaled /= np.maximum(np.linalg.norm(scaled, axis=1, keepdims=True) / reach, 1)
         gaps = scaled[:, None] - self.points
         kernel = np.exp(-(gaps**2).sum(axis=2) / 2)
-        return self.quadratic(positions) + np.einsum("ij,ijk,jk->i", kernel, gaps, self.weights)
+        return np.einsum("ij,ijk,jk->i", kernel, gaps, self.weights)
+
+    def __call__(self, positions: np.ndarray) -> np.ndarray:
+        return self.quadratic(positions) + np.minimum(self._kriged(positions), self.ceiling)

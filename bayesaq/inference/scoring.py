@@ -33,8 +33,8 @@ _Surrogate: TypeAlias = Callable[[np.ndarray], np.ndarray]
 _MOST_STEPS, _MOST_ROUNDS = 40, 4
 #: No step moves a position further than this.
 _LONGEST = 1.2
-#: An emulator's points come in so many rounds, each from this power of the posterior so far.
-_EMULATING_ROUNDS, _FLATTENED = 5, 0.6
+#: An emulator's points come in rounds, each from this power of the posterior so far.
+_FLATTENED = 0.6
 #: They stop once a round's scores were foreseen to within this change of the log density for one
 #: sd.
 _FORESEEN = 0.5
@@ -170,7 +170,8 @@ class _Climber:
         """Take the score, less its bias, wherever the posterior so far has any mass."""
         rng, positions, slopes = np.random.default_rng(0), [quadratic.centre], [quadratic.score]
         found: _Surrogate = quadratic
-        for size in map(len, np.array_split(range(counts.points), _EMULATING_ROUNDS)):
+        rounds = max(counts.points // (len(bias) + 2), 4)
+        for size in map(len, np.array_split(range(counts.points), rounds)):
             flattened = _times_priors(self.priors, found, _FLATTENED)
             new, spread = _next_points(flattened, quadratic, np.array(positions), size, rng)
             errors = []

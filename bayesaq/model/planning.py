@@ -105,12 +105,15 @@ def _sampler(request: FitRequest, offer: Offer, limits: Thresholds) -> Sampler:
     return Sampler(method, request.chains, request.draws, restarts, lengths)
 
 
-def _prediction_points(model: Specification, limits: Thresholds) -> int:
+def _prediction_points(model: Specification, offer: Offer, limits: Thresholds) -> int:
     """Hundreds of sites leave the hyperparameters little room, and make each value costly."""
     if model.latent or not any(
         isinstance(x, SpatialField) for x in model.program.structure.factors
     ):
         return HYPER_POINTS
+    large = len(model.problem.cells.rows) >= limits.one_point_from_cells
+    if offer.blocks and large and model.problem.site_count >= limits.one_point_from_sites:
+        return 1
     if model.problem.site_count >= limits.four_points_from_sites:
         return 4
     return 8 if model.problem.site_count >= limits.eight_points_from_sites else HYPER_POINTS
@@ -141,6 +144,8 @@ def _approximations(model: Specification, plan: Plan, offer: Offer) -> list[str]
         points = 1
     if plan.method == "mode" and model.names:
         said.append("The hyperparameters are fixed at their mode, so intervals are too narrow.")
+    elif plan.prediction_points == 1 and plan.thinning.rule != "mean" and model.names:
+        said.append("Predictions are given the mean of the hyperparameters.")
     elif plan.thinning.rule == "all" and model.names:
         said.append(f"Predictions mix over {points} values that stand for the hyperparameters.")
     smooth = plan.mesh in ("none", "sized") and model.barriers is None
@@ -175,7 +180,7 @@ def _plan(model: Specification, request: FitRequest, selection: Selection) -> Pl
         sampler=sampler,
         thinning=offer.thinning,
         matrix_size=offer.matrix_size,
-        prediction_points=_prediction_points(model, limits),
+        prediction_points=_prediction_points(model, offer, limits),
         simulations=offer.simulations,
         blocks=offer.blocks,
         thresholds=limits,

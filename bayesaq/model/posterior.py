@@ -14,7 +14,7 @@ from bayesaq.errors import InputError
 from bayesaq.inference.density import Density, positions_of
 from bayesaq.inference.samples import Samples
 from bayesaq.inference.summary import by_chain
-from bayesaq.inference.thinning import LEAST_MEMBERS, thin
+from bayesaq.inference.thinning import LEAST_MEMBERS, Thinning, thin
 from bayesaq.mesh import sizing
 from bayesaq.model.planning import FitRequest, make_plan
 from bayesaq.model.preparing import engine_of, prepare
@@ -152,8 +152,13 @@ class ModelPosterior:
             size = self.plan.prediction_points
             if len(self.predictive.points) <= size or self.latents is not None:
                 return self.predictive
-            chosen = thin(self.positions, size)[0].repeat(LEAST_MEMBERS // size)
-            return self.predictive_at(self.hyperparameters.to_numpy()[chosen])
+            values = self.hyperparameters.to_numpy()
+            if size == 1:
+                middle = Thinning("mean", LEAST_MEMBERS)(values, self.specification.are_sds)
+                return self.predictive_at(middle, thinned=False)
+            return self.predictive_at(
+                values[thin(self.positions, size)[0].repeat(LEAST_MEMBERS // size)]
+            )
 
         return self.cache("thinned", make)
 

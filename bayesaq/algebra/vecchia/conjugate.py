@@ -17,7 +17,7 @@ from bayesaq.algebra.arrays import Array
 from bayesaq.algebra.vecchia.covariance import SplitCovariance
 from bayesaq.algebra.vecchia.factor import Precision
 
-MOST_ITERATIONS = 400
+MOST_ITERATIONS = 1000
 
 
 class Iterate(NamedTuple):
@@ -38,10 +38,12 @@ def conjugate_gradients(
     columns: Array,
     start: Array,
     tolerance: Array,
+    patience: Array,
 ) -> Iterate:
     """Solve ``K x = columns``, until each residual is this share of the length of data.
 
-    A column that is shorter than data, and has no start, sets its own scale.
+    A column that is shorter than data, and has no start, sets its own scale. ``patience`` limits
+    the iterations.
     """
 
     def step(state: Iterate) -> Iterate:
@@ -59,7 +61,7 @@ def conjugate_gradients(
     def unfinished(state: Iterate) -> Array:
         scales = jnp.where(start.any(axis=0), len(start), jnp.minimum(len(start), state.lengths[0]))
         far = state.lengths[state.count - 1] > tolerance**2 * scales
-        return far.any() & (state.count < MOST_ITERATIONS)
+        return far.any() & (state.count < patience)
 
     unknown = jnp.full((MOST_ITERATIONS, start.shape[1]), jnp.inf)
     first = Iterate(0 * start, columns, start, jnp.array(0), unknown, unknown)

@@ -27,13 +27,14 @@ class BlockScore(ABC):
 
     def __init__(self, arrangement: Arrangement) -> None:
         self.arrangement, self._start = arrangement, np.zeros((len(arrangement.design.columns), 1))
+        self._neighbours = arrangement.sizes.neighbours
 
     def settle(self, arrangement: Arrangement, here: Parameters, tolerance: float) -> None:
         """Solve some observations at some hyperparameters."""
         self.arrangement, self.tolerance = arrangement, 30 * tolerance
-        self.system = BlockSystem(arrangement, here)
+        self.system = BlockSystem(arrangement, here, self._neighbours)
         self.solved = self.system.solve(self.system.data, self.tolerance, self._start)
-        self._start = self.solved.alpha
+        self._start, self._neighbours = self.solved.alpha, self.system.neighbours
 
     def aim(
         self,

@@ -89,16 +89,17 @@ class SimulatedScore(BlockScore):
             yield np.array(_simulate(design, roots, white))
 
     def value(self, simulations: int) -> float:
-        design = self.arrangement.on_device[0]
-        ratios: list[float] = []
+        design, data, log_determinants = self.arrangement.on_device[0], self.system.data, []
         for columns in self._simulations(simulations):
             solved = self.system.solve(columns, self.tolerance)
-            ratios += map(log_determinant_ratio, solved.strides.T, solved.lengths.T)
-        data, log_determinant = self.system.data, self.system.low_rank.reduced.log_determinant
+            ratios = map(log_determinant_ratio, solved.strides.T, solved.lengths.T)
+            log_determinants.append(
+                self.system.low_rank.reduced.log_determinant + np.mean([*ratios])
+            )
         residual = data - np.asarray(_times(self.system.covariance, design, self.solved.alpha))
         squares = np.vdot(self.solved.alpha, data + residual)  # Its error is of second order.
         return float(
-            -((len(data) - 1) * np.log(2 * np.pi) + log_determinant + np.mean(ratios) + squares) / 2
+            -((len(data) - 1) * np.log(2 * np.pi) + np.mean(log_determinants) + squares) / 2
         )
 
     def gradient(self, simulations: int, final: bool = False) -> np.ndarray:
@@ -116,6 +117,7 @@ class SimulatedScore(BlockScore):
             if self.lost is not None:
                 columns[:, 0] = self.lost_column(batch)
             alpha = self.system.solve(columns, self.tolerance, self._starts.get(batch)).alpha
+            self._neighbours = self.system.neighbours
             if not final:
                 self._starts[batch] = alpha
             total = jax.tree.map(np.add, total, _sensitivity(covariance, design, alpha, weights))

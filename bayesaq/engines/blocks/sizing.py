@@ -12,7 +12,7 @@ from bayesaq.algebra.solvers.system import Cost
 from bayesaq.engines.base import Offer
 from bayesaq.engines.blocks.split import SeparableTerms, Split
 from bayesaq.engines.plan import BlockSizes, Simulations, Thresholds
-from bayesaq.factors.base import WhiteNoise
+from bayesaq.factors.base import Integrated, WhiteNoise
 from bayesaq.inference.scoring import ScoreSimulations, emulated_points
 from bayesaq.inference.thinning import HYPER_POINTS, LEAST_MEMBERS, Thinning
 from bayesaq.latent.problem import Problem
@@ -22,6 +22,8 @@ _STEPS = 8
 #: Woodbury's identity takes so many seconds for the cube of the rank.
 _CUBIC = 7e-11
 _COMPILING = 4.0
+#: More neighbours may double the memory, or take it to so many bytes.
+_GENEROUS = 2e9
 _MOST_ROWS, _SWEEPS = 128, 4
 
 
@@ -81,6 +83,9 @@ class _Work:
         rest = self.cells * (1.2e-7 + 2e-9 * self.split.problem.coefficients)
         # Vecchia's factor is the nearer to exact, the fewer the units.
         iterations = np.clip(self.grids[:, 0].max(initial=1) ** 0.4, 3, 12)
+        # It is poor for random walks, whose memory outlasts any neighbours.
+        alongs = [each.block.terms.along for each in self.split.remainder]
+        iterations *= 3.0 ** max((x.order for x in alongs if isinstance(x, Integrated)), default=0)
         return iterations * (5e-5 + product + rest + 1e-9 * self.split.rank**2)
 
     def step(self, sizes: tuple[int, int], simulations: int | None) -> float:
@@ -112,7 +117,7 @@ def _approximations(sizes: BlockSizes, counts: ScoreSimulations, thinning: Thinn
     nearby = "Predictive sds" if sizes.exact_solves else "Predictions"
     mixing = {
         "mean": ["Coefficients and predictions are given the mean of the hyperparameters."],
-        "spread": [f"Coefficients and predictions mix over {thinning.points} of their values."],
+        "spread": [f"At most {thinning.points} values stand for the hyperparameters."],
     }
     return [
         f"The hyperparameters' likelihood is taken as normal near its mode. Its score is {said}.",
@@ -137,9 +142,18 @@ def offer(problem: Problem, limits: Thresholds, dimension: int) -> Offer:
     while rows < _MOST_ROWS and work.passing(2 * rows, 4 * rows) < limits.block_pass_seconds:
         rows *= 2
     base = rows, 2 * rows if split.remainder else 0
-    most = base[1]
-    while 0 < most < min(cells, 4 * _MOST_ROWS) and not exact_solves:
-        if most > base[1] and work.step((most, 2 * most), None) > limits.neighbours_to_seconds:
+    most, slowest = base[1], limits.neighbours_to_slowdown * work.step(base, None)
+    affordable_step = max(limits.neighbours_to_seconds, slowest)
+    while 0 < most < min(cells, 4 * _MOST_ROWS):
+        if (
+            not exact_solves
+            and most > base[1]
+            and work.step((most, 2 * most), None) > affordable_step
+        ):
+            break
+        if work.memory(most, 2 * most, exact_solves) > max(
+            _GENEROUS, 2 * work.memory(*base, exact_solves)
+        ):
             break
         most *= 2
 

@@ -25,6 +25,8 @@ from bayesaq.runtime.resources import BoundedCache
 _BATCH_ENTRIES, _ACCELERATOR_ENTRIES = 80_000, 40_000_000
 #: A patch serves while this share of its cells is not hidden.
 _LEAST_SEEN = 0.7
+#: A solve that takes so many iterations calls for more neighbours.
+_PATIENCE = 300
 #: The root mean square of a solve's standardised residuals, if predictions are to rest on it.
 PRECISE = 2e-5
 
@@ -168,8 +170,9 @@ def _solve_exactly(
     columns: Array,
     start: Array,
     tolerance: Array,
+    patience: Array,
 ) -> tuple[Solved, Array]:
-    found = conjugate_gradients(covariance, precision, columns, start, tolerance)
+    found = conjugate_gradients(covariance, precision, columns, start, tolerance, patience)
     alpha, residual, _, count, strides, lengths = found
     # A vague prior hides a coefficient's error from the iterations, so the residual is fitted too.
     design, root = precision.design, precision.low_rank.root
@@ -193,13 +196,26 @@ def _posterior_roots(root: BlockDiagonal, cholesky_factor: Array) -> tuple[Array
 
 
 class BlockSystem:
-    """The cells' covariance K at one value of the hyperparameters, and its approximate inverse."""
+    """The cells' covariance K at one value of the hyperparameters, and its approximate inverse.
 
-    def __init__(self, arrangement: Arrangement, parameters: Parameters) -> None:
+    Attributes
+    ----------
+    neighbours
+        Those of each block. They are doubled if a solve shows that the approximation is poor.
+    """
+
+    def __init__(
+        self, arrangement: Arrangement, parameters: Parameters, neighbours: int | None = None
+    ) -> None:
         self.arrangement, self.parameters = arrangement, parameters
-        self.covariance, design = arrangement.covariance(parameters), arrangement.on_device[0]
-        blocks = arrangement.blocks()
+        self.covariance = arrangement.covariance(parameters)
+        self._factorise(neighbours or arrangement.sizes.neighbours)
+
+    def _factorise(self, neighbours: int) -> None:
+        arrangement, self.neighbours = self.arrangement, neighbours
+        design, blocks = arrangement.on_device[0], arrangement.blocks(neighbours)
         self.whitening = whitening_of(design, blocks, self.covariance)
+        vars(self).pop("posterior_roots", None)
         if arrangement.sizes.exact_solves:  # A preconditioner needs few digits.
             weights = self.whitening.weights.astype(np.float32)
             self.whitening = self.whitening._replace(weights=weights)
@@ -212,6 +228,17 @@ class BlockSystem:
     def data(self) -> np.ndarray:
         """The observations less their prior mean, as one column."""
         return self.arrangement.design.columns @ np.asarray(self.covariance.mix)[:, None]
+
+    def _iterate(self, columns: np.ndarray, start: np.ndarray, tolerance: float) -> Solved:
+        last = self.neighbours >= self.arrangement.sizes.most_neighbours
+        patience, system = MOST_ITERATIONS if last else _PATIENCE, (self.covariance, self.precision)
+        solved, steps = _solve_exactly(*system, columns, start, tolerance, patience)
+        if steps < patience and np.isfinite(solved.white).all():
+            return solved
+        if last:
+            raise np.linalg.LinAlgError("Conjugate gradients did not converge.")
+        self._factorise(2 * self.neighbours)
+        return self._iterate(columns, start, tolerance)
 
     def solve(
         self,
@@ -234,11 +261,7 @@ class BlockSystem:
                     _solve_roughly(self.covariance.noise, self.precision, columns[:, some])
                 )
                 continue
-            system = self.covariance, self.precision
-            solved, steps = _solve_exactly(*system, columns[:, some], start[:, some], tolerance)
-            if steps == MOST_ITERATIONS or not np.isfinite(solved.white).all():
-                raise np.linalg.LinAlgError("Conjugate gradients did not converge.")
-            parts.append(solved)
+            parts.append(self._iterate(columns[:, some], start[:, some], tolerance))
         return Solved(*(np.hstack(each)[:, :count] for each in zip(*parts, strict=True)))
 
     @cached_property
