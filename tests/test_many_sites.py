@@ -73,7 +73,7 @@ def test_predictions_equal_those_of_site_space():
 
 @pytest.mark.parametrize("least_sites", [1000, 10])
 def test_prior_draws_have_the_models_variogram(least_sites, monkeypatch):
-    set_thresholds(monkeypatch, sparse_from_sites=least_sites)
+    set_thresholds(monkeypatch, many_sites=least_sites)
     model = model_of(priors=KNOWN | {"Intercept": 2.0, "u": 0.0})
     assert model.plan().engine == ("sparse" if least_sites == 10 else "dense")
     places = model.plane.places(model.data.geometry)
@@ -83,10 +83,10 @@ def test_prior_draws_have_the_models_variogram(least_sites, monkeypatch):
     assert_allclose(np.cov(draws.T), field + np.diag(0.09 / model.data["w"]), atol=0.15)
 
 
-def test_many_sites_are_fitted_on_the_mesh_by_default(tmp_path):
+def test_many_sites_are_fitted_in_blocks_by_default(tmp_path):
     data = sensors(2400)
     fit = aq.Model("z ~ u + matern()", data[400:], region=REGION).fit(seed=1)
-    assert fit.plan.engine == "sparse"
+    assert fit.plan.engine == "blocks"
     summary = fit.summary(0.99)
     for name, truth in (KNOWN | {"u": 0.5}).items():
         assert summary["lower"][name] < truth < summary["upper"][name]

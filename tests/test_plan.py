@@ -31,8 +31,10 @@ def no_solving(monkeypatch):
         ("matern()", 40, 1, "normal", "dense", "mesh"),
         ("spacetime(t)", 8, 40, "normal", "kalman", "Predictions mix"),
         ("spacetime(t)", 400, 200, "normal", "panel", "simulat"),
-        ("matern()", 3000, 1, "normal", "sparse", "mesh"),
-        ("spacetime(t)", 100, 100, "student_t", "kalman", "propagation"),
+        ("matern()", 3000, 1, "normal", "blocks", "Vecchia"),
+        ("spacetime(t)", 100, 100, "student_t", "blocks", "propagation"),
+        ("spacetime(t)", 6, 10, "student_t", "kalman", "propagation"),
+        ("spacetime(t)", 100, 100, "quantile(0.8)", "blocks", "sandwich"),
         ("iid(site)", 10, 12, "quantile(0.8)", "kalman", "sandwich"),
     ],
 )
@@ -73,7 +75,7 @@ def test_more_data_and_more_draws_are_expected_to_take_longer():
 
 
 def test_a_long_fit_prints_its_plan_before_it_starts(monkeypatch, capfd):
-    model = aq.Model("z ~ spacetime(t)", pinned.network(100, 100, 1), likelihood="student_t")
+    model = aq.Model("z ~ spacetime(t)", pinned.network(300, 300, 1), likelihood="student_t")
 
     def interrupt(*_):
         raise KeyboardInterrupt

@@ -120,6 +120,7 @@ class BlockSizes(NamedTuple):
 
     rows: int  #: in each block
     neighbours: int  #: the earlier rows on which each block is conditioned
+    climbing_neighbours: int  #: fewer do for a rough score, whose bias is measured
     most_neighbours: int  #: if a check shows that those are too few
     patch_neighbours: int  #: the rows around each patch, from which predictions inside it are made
     rank: int  #: of the terms that stay exact, at most

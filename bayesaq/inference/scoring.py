@@ -57,7 +57,11 @@ class ScoreSimulations(NamedTuple):
 
 def emulated_points(dimension: int, affordable: float) -> int:
     """At how many points to take the score, if so many can be afforded. Too few tell nothing."""
-    return int(min(affordable, 12 * dimension + 10)) if affordable >= 2 * dimension + 6 else 0
+    return (
+        int(min(affordable, max(1.5 * dimension**2, 2 * dimension + 6)))
+        if affordable >= 2 * dimension + 6
+        else 0
+    )
 
 
 def _with_steps(position: np.ndarray) -> np.ndarray:
@@ -82,16 +86,18 @@ def _score_sds(information: np.ndarray) -> np.ndarray:
 
 
 def _anderson_step(
-    step: np.ndarray, last_step: np.ndarray, last_taken: np.ndarray, mode: Mode
+    step: np.ndarray, last_step: np.ndarray, last_taken: np.ndarray, mode: Mode, boldest: float
 ) -> np.ndarray:
     """Newton's step, corrected by how it has changed since the last one.
 
-    That helps where the likelihood bends less or more than its information says.
+    That helps where the likelihood bends less or more than its information says. The correction
+    goes at most ``boldest`` times as far again.
     """
     change = step - last_step
     weighted = np.linalg.solve(mode.covariance, change)
     share = step @ weighted / (change @ weighted + 1e-300)
-    longer = step - (-2 if share > 1 else np.clip(share, -2, 0.5)) * (last_taken + change)
+    share = -boldest if share > 1 else np.clip(share, -boldest, 0.5)
+    longer = step - share * (last_taken + change)
     return longer / max(np.abs(longer).max() / _LONGEST, 1)
 
 
@@ -152,15 +158,14 @@ class _Climber:
                 damping = 4 * damping + 0.5
                 mode = posterior_mode(self.priors, last, damping)
             newton = mode.position - position
-            step = _anderson_step(newton, *history, mode) if history and not damping else newton
+            # A score with iterations of its own lags behind the steps, so none is lengthened.
+            step, boldest = newton, 2 if self.score.state is None else 0
+            if history and not damping:
+                step = _anderson_step(newton, *history, mode, boldest)
             if max(map(mode.distance, (position, mode.position + step))) < near and not damping:
                 return last, True
             position, far = position + step, np.abs(step).max() > 0.15
-            history = (
-                (newton, step)
-                if mode.distance(last.centre) < 5 and self.score.state is None
-                else None
-            )
+            history = (newton, step) if mode.distance(last.centre) < 5 else None
             information = information * np.outer(last.jacobian(position), last.jacobian(position))
         return last, False
 

@@ -163,7 +163,8 @@ def offer(problem: Problem, limits: Thresholds, dimension: int) -> Offer:
         return width * -(-int(np.clip(seconds / work.solving, least, greatest)) // width)
 
     few, many = affordable(limits.step_seconds, 2, 16), affordable(limits.mode_seconds, 16, 512)
-    step = work.step(base, few if exact_solves else None)
+    climbing = base if exact_solves or not problem.is_gaussian else (rows // 2, base[1] // 2)
+    step = work.step(climbing, few if exact_solves else None)
     final = (
         work.step(base, many) if exact_solves else 1.5 * work.step((most // 2 or rows, most), None)
     )
@@ -184,8 +185,8 @@ def offer(problem: Problem, limits: Thresholds, dimension: int) -> Offer:
     if not exact_solves:
         counts = counts._replace(few=0, many=0)
     sizes = BlockSizes(
-        *base, most, limits.patch_neighbours, min(rank, limits.most_tabled), work.tabled,
-        bool(exact_solves), sweeps
+        *base, climbing[1], most, limits.patch_neighbours, min(rank, limits.most_tabled),
+        work.tabled, bool(exact_solves), sweeps
     )  # fmt: skip
 
     # A prediction at every cell takes about as long as so many passes.

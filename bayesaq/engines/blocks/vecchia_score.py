@@ -40,10 +40,10 @@ class VecchiaScore(BlockScore):
 
     def __init__(self, arrangement: Arrangement, enough: float) -> None:
         super().__init__(arrangement)
-        self.enough, self.final_neighbours = enough, arrangement.sizes.neighbours
-        self._checked = False
+        self.enough, self.final_neighbours = enough, arrangement.sizes.climbing_neighbours
+        self._checked, self._neighbours = False, arrangement.sizes.climbing_neighbours
 
-    def _differences(self, neighbours: int | None) -> tuple[np.ndarray, np.ndarray]:
+    def _differences(self, neighbours: int) -> tuple[np.ndarray, np.ndarray]:
         """The score and the information."""
         system, design = self.system, self.arrangement.on_device[0]
         blocks, here = self.arrangement.blocks(neighbours), system.covariance
@@ -95,9 +95,9 @@ class VecchiaScore(BlockScore):
 
     def gradient(self, simulations: int, final: bool = False) -> np.ndarray:
         if not final:
-            self._score, self._information = self._differences(None)
+            self._score, self._information = self._differences(self._neighbours)
             return self._score
-        if self._checked and self.final_neighbours > self.arrangement.sizes.neighbours:
+        if self._checked and self.final_neighbours > self._neighbours:
             self._score, self._information = self._differences(self.final_neighbours)
         while not self._checked and self.final_neighbours < self.arrangement.sizes.most_neighbours:
             self.final_neighbours *= 2
