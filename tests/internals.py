@@ -3,6 +3,7 @@
 from contextlib import contextmanager
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from bayesaq.inference.density import Density
@@ -40,3 +41,10 @@ def with_thresholds(fit, **changes):
     """The same fit, under a plan with other thresholds."""
     plan = replace(fit.plan, thresholds=replace(fit.plan.thresholds, **changes))
     return fit.model.as_fit(replace(fit.inference, plan=plan))
+
+
+def query_of(fit, table):
+    """A query of a table's rows, and the order that puts its results back in the table's."""
+    rows = fit.specification.encode(table)
+    order = np.argsort(fit.specification.problem.times_of(rows), kind="stable")
+    return fit.predictive.engine.query(rows.take(order), fit.predictive.whole), order.argsort()

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from internals import density_of, engine_of, log_likelihood, thresholds
+from internals import density_of, engine_of, log_likelihood, query_of, thresholds
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import linalg
 
@@ -107,10 +107,13 @@ def test_a_prediction_or_a_draw_does_not_depend_on_the_others(make, local):
 @pytest.mark.parametrize(("make", "local"), [(network, False), (survey, True)])
 def test_draws_have_the_exact_variance_of_single_rows_and_of_averages(make, local):
     fit, exact, new = both(make, "normal", local)
-    draws, others = (each.draws(new, 640).to_numpy() for each in (fit, exact))
+    draws, (query, _) = fit.draws(new, 640).to_numpy(), query_of(exact, new)
+    conditional = exact.predictive.conditional(0)
+    air = exact.predictive.noise.air(conditional.parameters) / len(new)
+    of_average = np.sqrt(conditional.covariance(query, query).mean() + air)
     ratios = draws.std(axis=0) / exact.predict(new)["sd"]
     assert abs(ratios.mean() - 1) < 0.02 and (abs(ratios - 1) < 0.15).all()
-    assert draws.mean(axis=1).std() == pytest.approx(others.mean(axis=1).std(), rel=0.13)
+    assert draws.mean(axis=1).std() == pytest.approx(of_average, rel=0.09)
 
 
 @pytest.mark.parametrize("likelihood", ["normal", "student_t"])
@@ -195,6 +198,17 @@ def test_a_hidden_region_is_predicted_from_the_rest():
     (found,), (expected,) = (x.predictive.conditional(0).held_out(west) for x in (fit, exact))
     assert np.sqrt(np.mean((found.mean - expected.mean) ** 2 / expected.variance)) < 0.1
     assert_allclose(found.variance, expected.variance, rtol=0.06)
+
+
+def test_single_cells_are_held_out_as_by_the_exact_engine():
+    fit, exact, _ = both(survey, "normal", True)
+    groups = np.arange(300)[:, None]
+    found, expected = (
+        np.hstack([x[:2] for x in each.predictive.conditional(0).held_out(groups)])
+        for each in (fit, exact)
+    )
+    assert_allclose((found[0] - expected[0]) / expected[1] ** 0.5, 0, atol=0.2)
+    assert_allclose(found[1], expected[1], rtol=0.04)
 
 
 def test_a_saved_fit_predicts_as_it_did(tmp_path):
@@ -291,7 +305,7 @@ def test_a_model_from_the_grammar_fits():
 def test_any_model_fits_in_about_the_work_that_was_planned(seed):
     """The machine's pace is measured beside it, by factorisations that make a second's work."""
     start, matrix = time.process_time(), np.eye(96) + 0.5
-    for _ in range(20_000):
+    for _ in range(36_000):
         linalg.cholesky(matrix, check_finite=False)
     pace = time.process_time() - start
     planned, taken = fit_of_random_model(seed)

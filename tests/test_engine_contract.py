@@ -10,7 +10,7 @@ import numpy as np
 import oracle
 import pandas as pd
 import pytest
-from internals import engine_of, log_likelihood, set_thresholds, thresholds
+from internals import engine_of, log_likelihood, query_of, set_thresholds, thresholds
 from numpy.testing import assert_allclose
 from numpyro.distributions import Normal
 
@@ -149,13 +149,6 @@ def fitted(engine, terms):
     with thresholds(**SIZES.get(engine, {})):
         fit = model.fit(engine=name_of(engine))
     return fit, *truth(terms, values)[1:]
-
-
-def query_of(fit, table):
-    """A query of a table's rows, and the order that puts its results back in the table's."""
-    rows = fit.specification.encode(table)
-    order = np.argsort(fit.specification.problem.times_of(rows), kind="stable")
-    return fit.predictive.engine.query(rows.take(order), fit.predictive.whole), order.argsort()
 
 
 def prior(terms, p):

@@ -30,6 +30,8 @@ THRESHOLDS = Thresholds()
 _BASE_GIGABYTES = 0.5
 #: The seconds that a sampler spends on each evaluation, beside the likelihood's own.
 _SAMPLER_SECONDS = 5e-5
+#: With no hyperparameter to sample, conditioning and predicting still cost so many likelihoods.
+_LEAST_EVALUATIONS = 20
 #: Building a default mesh, and the basis of its kernel, takes about so many seconds.
 _MESH_SECONDS = 1.5
 #: Expectation propagation converges in about so many times the sweeps of one evaluation.
@@ -124,7 +126,7 @@ def _seconds(
 ) -> float:
     dimension = len(model.names)
     each = _SAMPLER_SECONDS + (0 if scored else offer.cost.seconds)
-    seconds = offer.setup_seconds + each * sampler.evaluations(dimension)
+    seconds = offer.setup_seconds + each * max(sampler.evaluations(dimension), _LEAST_EVALUATIONS)
     if mesh == "sized" and model.awaits_mesh:  # A search for the mode under the exact kernel.
         seconds += offer.setup_seconds + each * sampler.mode_evaluations(dimension) + _MESH_SECONDS
     return float(seconds)
@@ -197,7 +199,8 @@ def _plan_quantile(model: Specification, request: FitRequest) -> Plan:
     sweeps = _CONVERGING * PropagationEngine.offer(exact, model.problem, 0).cost.seconds
     seconds = float(3 * exact.setup_seconds + HYPER_POINTS * sweeps)
     name = _asked_for(model.with_normal_noise, request)
-    if name == BlocksEngine.name or seconds > THRESHOLDS.exact_to_seconds:
+    stays_exact = normal.simulations is None and (name or request.method in SAMPLERS)
+    if name == BlocksEngine.name or (seconds > THRESHOLDS.exact_to_seconds and not stays_exact):
         blocks = select.named(BlocksEngine.name, *shape)
         if name == BlocksEngine.name or blocks.offer.setup_seconds < seconds:
             selection, seconds = blocks, blocks.offer.setup_seconds

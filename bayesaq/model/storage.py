@@ -8,7 +8,8 @@ import numpy as np
 import xarray as xr
 
 from bayesaq.data.times import TimeAxis
-from bayesaq.engines.plan import Plan
+from bayesaq.engines.plan import Plan, Thresholds
+from bayesaq.engines.select import quickest_exact
 from bayesaq.errors import InputError
 from bayesaq.geography.plane import Plane, as_crs
 from bayesaq.gis.recipe import Recipe
@@ -32,8 +33,12 @@ def _plan(model: Specification, saved: Mapping[str, Any]) -> Plan:
     method = "mode" if saved["method"] == "mode" else "auto"
     if saved["panel"]:
         return make_plan(model, FitRequest(method, engine="panel"))
-    plan = make_plan(model, FitRequest("nuts" if saved["method"] == "nuts" else "independence"))
-    return make_plan(model, FitRequest(method, engine=plan.engine)) if method == "mode" else plan
+    if method != "mode":
+        method = "nuts" if saved["method"] == "nuts" else "independence"
+    engine = make_plan(model, FitRequest("independence")).engine
+    if engine == "blocks":  # It is newer than any such file.
+        engine = quickest_exact(model.problem, Thresholds(), 0).engine.name
+    return make_plan(model, FitRequest(method, engine=engine))
 
 
 def _model(

@@ -13,7 +13,7 @@ plus the error that the same weights make on a surface from the prior, which is 
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from typing import NamedTuple, TypeVar, cast
 
@@ -31,7 +31,15 @@ from bayesaq.algebra.vecchia.covariance import (
     kronecker_at_rows,
 )
 from bayesaq.algebra.vecchia.factor import knots_of, local_kriging
-from bayesaq.engines.base import Conditional, DrawBatch, Engine, RowMoments, Siblings, Stream
+from bayesaq.engines.base import (
+    Conditional,
+    DrawBatch,
+    Engine,
+    HeldOutGroup,
+    RowMoments,
+    Siblings,
+    Stream,
+)
 from bayesaq.engines.blocks.query import PatchQuery
 from bayesaq.engines.blocks.surfaces import TermSurfaces
 from bayesaq.engines.blocks.system import Arrangement, BlockSystem, Solved, batch_size
@@ -295,6 +303,20 @@ class PatchConditional(Conditional[PatchQuery]):
     def explain(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         fall = columns.T @ self._system().solve(columns).alpha[: len(columns)]
         return columns.T @ self.solved.alpha[: len(columns), 0], (fall + fall.T) / 2
+
+    def held_out(self, groups: Sequence[np.ndarray]) -> Iterator[HeldOutGroup]:
+        """A group that is one whole cell needs no solve of its own."""
+        problem = self.arrangement.split.problem
+        cells, cavities = problem.cells.of_rows, cache(lambda: self._system().cavities(self.solved))
+        sizes = np.bincount(cells)
+        for rows in groups:
+            own = cells[rows]
+            if np.ptp(own) or len(own) < sizes[own[0]]:
+                yield from super().held_out([rows])
+            else:
+                yield HeldOutGroup(
+                    problem.rows.offset[rows] + cavities()[0][own], cavities()[1][own]
+                )
 
     def covariance(self, left: PatchQuery, right: PatchQuery) -> np.ndarray:
         """The prior covariance, less the kriging of the right rows' covariance with the cells."""

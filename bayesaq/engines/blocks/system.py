@@ -15,6 +15,7 @@ from bayesaq.algebra.vecchia.covariance import BlockDiagonal, Design, SplitCovar
 from bayesaq.algebra.vecchia.factor import Precision, RowBlocks
 from bayesaq.engines.blocks.split import Split, SplitKernels
 from bayesaq.engines.plan import BlockSizes
+from bayesaq.families.base import MeanAndVariance
 from bayesaq.latent.observations import Observations
 from bayesaq.latent.problem import Kernels
 from bayesaq.programs.parameters import Parameters
@@ -269,12 +270,14 @@ class BlockSystem:
         """S and J: ``S' S`` is the covariance of the white values, and ``J J'`` that of F's."""
         return jax.device_get(_posterior_roots(*self.low_rank[:2]))
 
-    def cell_moments(self, solved: Solved) -> tuple[np.ndarray, np.ndarray]:
-        """The posterior mean and variance of each cell's predictor, less the offset.
+    @property
+    def values(self) -> np.ndarray:
+        """The cells' observations, less the offset."""
+        regression = self.arrangement.observations.regression
+        return regression.columns @ np.append(1, regression.shift)
 
-        They are the cell's own observation times its distribution given the other cells, so that
-        dividing the observation out again loses no digits.
-        """
+    def cavities(self, solved: Solved) -> MeanAndVariance:
+        """Each cell's predictor, less the offset, given the other cells."""
         arrangement, root = self.arrangement, self.posterior_roots[1]
         low = BlockDiagonal(jax.device_get(self.low_rank.root.blocks)) @ solved.white
         residuals = (self.data - arrangement.design.spread(low))[:, 0]
@@ -284,8 +287,11 @@ class BlockSystem:
         fitted = data - noise * alpha
         if arrangement.sizes.exact_solves:
             alpha, fitted = solved.alpha[:, 0], solved.fitted[:, 0]
-        explained = np.clip(noise * diagonal, 1e-9, 1 - 1e-12)
-        cavity = fitted - noise * (1 / explained - 1) * alpha
-        regression = arrangement.observations.regression
-        values = regression.columns @ np.append(1, regression.shift)
-        return values - data + cavity + (1 - explained) * (data - cavity), noise * (1 - explained)
+        variances = noise * (1 / np.clip(noise * diagonal, 1e-9, 1 - 1e-12) - 1)
+        return self.values - data + fitted - variances * alpha, variances
+
+    def cell_moments(self, solved: Solved) -> MeanAndVariance:
+        """The same given all the cells. Dividing its observation out again loses no digits."""
+        (means, variances), noise = self.cavities(solved), np.asarray(self.covariance.noise)
+        gains = variances / (variances + noise)
+        return means + gains * (self.values - means), gains * noise
