@@ -76,6 +76,12 @@ class _Work:
         return np.reshape(shapes, (-1, 2)).astype(float)
 
     @property
+    def hardness(self) -> float:
+        """How much poorer the factor is for random walks, whose memory outlasts any neighbours."""
+        alongs = [each.block.terms.along for each in self.split.remainder]
+        return 3.0 ** max((x.order for x in alongs if isinstance(x, Integrated)), default=0)
+
+    @property
     def solving(self) -> float:
         """An exact solve of one column."""
         sides, cells = self.grids.sum(axis=1), self.grids.prod(axis=1)
@@ -83,9 +89,7 @@ class _Work:
         rest = self.cells * (1.2e-7 + 2e-9 * self.split.problem.coefficients)
         # Vecchia's factor is the nearer to exact, the fewer the units.
         iterations = np.clip(self.grids[:, 0].max(initial=1) ** 0.4, 3, 12)
-        # It is poor for random walks, whose memory outlasts any neighbours.
-        alongs = [each.block.terms.along for each in self.split.remainder]
-        iterations *= 3.0 ** max((x.order for x in alongs if isinstance(x, Integrated)), default=0)
+        iterations *= self.hardness
         return iterations * (5e-5 + product + rest + 1e-9 * self.split.rank**2)
 
     def step(self, sizes: tuple[int, int], simulations: int | None) -> float:
@@ -135,7 +139,7 @@ def offer(problem: Problem, limits: Thresholds, dimension: int) -> Offer:
     rough = _Work(split, int(min(limits.most_tabled, 10 * cells**0.5)), dimension)
     exact = _Work(split, limits.most_tabled, dimension)
     exact_solves = exact.grids.max(initial=0) <= limits.most_tabled and (
-        exact.step((rows, 2 * rows), 4)
+        exact.step((rows, 2 * rows), 4) / exact.hardness
         < limits.exact_solves_to_slowdown * rough.step((rows, 2 * rows), None) + 0.1
     )
     work = exact if exact_solves else rough
