@@ -33,9 +33,16 @@ CASES = {
     "kalman": ("spacetime(t)", 8, 40, {"mesh": "exact"}, {}),
     "panel, mixed": ("spacetime(t)", 25, 20, {}, {"method": "panel"}),
     "panel, at the mean": ("spacetime(t, nu=0.5)", 130, 12, {}, {"method": "panel"}),
-    "sparse": ("matern()", 1800, 1, {}, {}),
+    "blocks": ("matern()", 1800, 1, {}, {}),
     "hundreds of sites": ("exponential()", 290, 1, {}, {}),
     "student_t": ("matern()", 40, 1, {"likelihood": "student_t"}, {}),
+    "blocks, student_t": (
+        "spacetime(t)",
+        25,
+        20,
+        {"likelihood": "student_t"},
+        {"method": "blocks"},
+    ),
     "quantile": ("iid(site)", 10, 12, {"likelihood": "quantile(0.8)"}, {}),
 }
 

@@ -161,8 +161,8 @@ def test_the_engine_is_chosen_by_cost_and_by_model(network, monkeypatch):
             aq.Model(f"pm10 ~ {terms}", big, likelihood=likelihood).fit(method="panel")
     monkeypatch.setattr("bayesaq.runtime.resources.memory_limit", lambda: 7e8)
     assert chosen("spacetime(year)")
-    with pytest.raises(aq.InputError, match=r"needs about .* panel engine needs far less"):
-        aq.Model("pm10 ~ rw2(year) + matern():ar1(year)", big).fit()
+    with pytest.raises(aq.InputError, match=r"needs about .* block engine needs far less"):
+        aq.Model("pm10 ~ rw2(year) + matern():ar1(year)", big).fit(method="independence")
 
 
 def test_a_field_that_hardly_moves_keeps_its_precision(network):

@@ -128,7 +128,7 @@ class BlockSizes(NamedTuple):
     exact_solves: (
         bool  #: whether conjugate gradients remove the approximation from means and scores
     )
-    sweeps: int  #: of expectation propagation, at each step of the climb
+    sweeps: int = 0  #: of expectation propagation, at each step of the climb
 
 
 @dataclass(frozen=True, repr=False)

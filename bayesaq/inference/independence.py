@@ -32,6 +32,11 @@ class ChainLengths(NamedTuple):
     target_ess: float
     target_r_hat: float
 
+    def suffice(self, draws: np.ndarray) -> bool:
+        """Whether ``(chains, draws, parameters)`` reach the targets."""
+        enough = diagnostics.ess(draws).min() >= self.target_ess
+        return bool(enough and diagnostics.r_hat(draws).max() <= self.target_r_hat)
+
     def round_size(self, dimension: int) -> int:
         """The draws in one round of fitting the proposal."""
         return max(60 * dimension, self.planned // 8)

@@ -37,6 +37,10 @@ class Score(Protocol):
     def state(self) -> np.ndarray | None:
         """Where the engine's own iterations have come to, as `Engine.resumed` takes it."""
 
+    @property
+    def slowdown(self) -> float:
+        """How many times as long as planned a rough score has come to take."""
+
     def move(
         self, here: Parameters, nearby: Sequence[Parameters], step: float, tolerance: float
     ) -> None:

@@ -38,6 +38,8 @@ _FLATTENED = 0.6
 #: They stop once a round's scores were foreseen to within this change of the log density for one
 #: sd.
 _FORESEEN = 0.5
+#: Chains that do not converge are run again, so many times as long.
+_THINNED = 8
 #: The step of finite differences, in positions.
 _DIFFERENCE = 1e-5
 #: The relative errors at which iterative solves stop: for the information, and for the score far
@@ -57,11 +59,9 @@ class ScoreSimulations(NamedTuple):
 
 def emulated_points(dimension: int, affordable: float) -> int:
     """At how many points to take the score, if so many can be afforded. Too few tell nothing."""
-    return (
-        int(min(affordable, max(1.5 * dimension**2, 2 * dimension + 6)))
-        if affordable >= 2 * dimension + 6
-        else 0
-    )
+    least = 2 * dimension + 6
+    enough = dimension > 0 and affordable >= least
+    return int(min(affordable, max(1.5 * dimension**2, least))) if enough else 0
 
 
 def _with_steps(position: np.ndarray) -> np.ndarray:
@@ -208,19 +208,37 @@ class _Climber:
             score = self.score.gradient(counts.many, final=True)
             information = self.score.information(0.1 * _ROUGH)
             result = quadratic_at(rough.centre, score, information, self.are_sds)
-            sds = _score_sds(rough.information)
-            bias = bias + (rough.score - score) / sds
-            mode = posterior_mode(self.priors, result)
+            sds, mode = _score_sds(rough.information), posterior_mode(self.priors, result)
             leaps = np.abs(mode.position - rough.centre) * np.sqrt(np.diag(rough.information))
-            if max(mode.distance(rough.centre), *leaps) < expected:
+            settled = max(mode.distance(rough.centre), *leaps) < expected
+            if counts.points or not settled:
+                bias = (self.score.gradient(counts.few) - score) / sds
+            if settled:
                 break
             start = rough.centre + np.clip(mode.position - rough.centre, -_LONGEST, _LONGEST)
         self.state = self.score.state
+        points = emulated_points(len(start), counts.points / self.score.slowdown)
+        counts = counts._replace(points=points)
         shaped = self.emulate(result, counts, bias * sds) if counts.points else result
         # The simulations' own error adds to the posterior's variance.
         shrink = counts.many / (counts.many + 1) or 1.0
         reached = reached and mode.distance(rough.centre) < 2 * expected
         return lambda positions: shrink * shaped(positions), mode.position, reached
+
+
+def _draws_of(
+    density: Density, sampler: Sampler, start: np.ndarray, rng: np.random.Generator, show: bool
+) -> Samples:
+    """The density is cheap, so chains that fall short are run long, and thinned."""
+    samples, lengths = infer(density, sampler, start, rng, show), sampler.lengths
+    if sampler.method == "mode" or sampler.draws or lengths.suffice(samples.values):
+        return samples
+    longer = lengths._replace(planned=_THINNED * lengths.planned, target_ess=2 * lengths.target_ess)
+    samples = infer(density, sampler._replace(lengths=longer), start, rng, show)
+    kept = np.s_[:, :: samples.values.shape[1] * sampler.chains // (2 * lengths.planned) or 1]
+    positions, values, coefficients = (each[kept] for each in samples[1:4])
+    statistics = {name: each[kept] for name, each in samples.statistics.items()}
+    return Samples(samples.method, positions, values, coefficients, statistics)
 
 
 def mode_from_score(
@@ -258,7 +276,7 @@ def infer_from_score(
             likelihood, reached = climber.climb(warm_start, counts.rough, 4, origin)
             start = posterior_mode(priors, likelihood).position
     density = _times_priors(priors, likelihood)
-    samples = infer(density, sampler, start, rng, show)
+    samples = _draws_of(density, sampler, start, rng, show)
     if not reached:
         problems = *samples.problems, "Newton's method did not reach the mode"
         samples = samples._replace(problems=problems)

@@ -24,7 +24,7 @@ from bayesaq.algebra.arrays import Array, cholesky, namespace
 _JITTER = 1e-11
 
 
-class Table(NamedTuple):
+class Tabled(NamedTuple):
     """A side whose whole covariance matrix is known."""
 
     matrix: Array
@@ -36,7 +36,7 @@ class Table(NamedTuple):
 
 
 #: From the positions of some units or times to their covariance. It is a pytree.
-Side: TypeAlias = Table | Callable[[Array], Array]
+Side: TypeAlias = Tabled | Callable[[Array], Array]
 
 
 def root_of(matrix: Array) -> Array:
@@ -130,7 +130,7 @@ class SplitCovariance(NamedTuple):
 
     def tables(self) -> list[tuple[Array, Array]]:
         """The sides' matrices, which must all be known."""
-        found = [side.matrix for pair in self.sides for side in pair if isinstance(side, Table)]
+        found = [side.matrix for pair in self.sides for side in pair if isinstance(side, Tabled)]
         assert len(found) == 2 * len(self.sides)
         return list(zip(found[::2], found[1::2], strict=True))
 

@@ -141,7 +141,7 @@ class Geometry(NamedTuple):
     views: list[np.ndarray]
 
 
-class _Search:
+class _Nearest:
     """Nearest neighbours among some rows. Where sites are sparse, a time step counts for more."""
 
     def __init__(self, geometry: Geometry, rows: np.ndarray) -> None:
@@ -225,7 +225,7 @@ def earlier_neighbours(geometry: Geometry, blocks: np.ndarray, count: int) -> np
     numbers[blocks] = np.arange(len(blocks))[:, None]
     while start < len(blocks) and count:
         stop = min(max(2 * start, 8), len(blocks))
-        search = _Search(geometry, blocks[:stop][blocks[:stop] >= 0])
+        search = _Nearest(geometry, blocks[:stop][blocks[:stop] >= 0])
         for first in range(start, stop, _STRIDE):
             some = np.arange(first, min(first + _STRIDE, stop))
             own = _filled(blocks[some])
@@ -244,7 +244,7 @@ class Patches:
     """
 
     def __init__(self, geometry: Geometry, rows: np.ndarray, size: int) -> None:
-        self.geometry, self._search = geometry, _Search(geometry, rows)
+        self.geometry, self._search = geometry, _Nearest(geometry, rows)
         self.tree, self.size = Tree.of(geometry.points, rows, size), size
         self._found: dict[tuple[int, int], np.ndarray] = {}
 

@@ -15,7 +15,7 @@ from bayesaq.engines.blocks.conditional import PatchConditional
 from bayesaq.engines.blocks.query import PatchQuery
 from bayesaq.engines.blocks.score import BlockScore
 from bayesaq.engines.blocks.simulated_score import SimulatedScore
-from bayesaq.engines.blocks.split import Split, SplitKernels
+from bayesaq.engines.blocks.split import SplitKernels, TermSplit
 from bayesaq.engines.blocks.surfaces import TermSurfaces
 from bayesaq.engines.blocks.system import PRECISE, Arrangement, BlockSystem
 from bayesaq.engines.blocks.vecchia_score import VecchiaScore
@@ -68,7 +68,7 @@ class BlocksEngine(NamedEngine):
     ) -> Self:
         assert plan.blocks and plan.simulations
         split, observations = (
-            Split.of(problem, plan.blocks.rank),
+            TermSplit.of(problem, plan.blocks.rank),
             problem.observations(problem.weights, 1),
         )
         arrangement = Arrangement(split, kernels, plan.blocks, plan.simulations.batch, observations)

@@ -23,7 +23,7 @@ class BlockScore(ABC):
 
     system: BlockSystem
     solved: Solved
-    state = None
+    state, slowdown = None, 1.0
 
     def __init__(self, arrangement: Arrangement) -> None:
         self.arrangement, self._start = arrangement, np.zeros((len(arrangement.design.columns), 1))

@@ -10,20 +10,22 @@ import numpy as np
 
 from bayesaq.algebra.solvers.system import Cost
 from bayesaq.engines.base import Offer
-from bayesaq.engines.blocks.split import SeparableTerms, Split
+from bayesaq.engines.blocks.split import SeparableTerms, TermSplit
 from bayesaq.engines.plan import BlockSizes, Simulations, Thresholds
 from bayesaq.factors.base import Integrated, WhiteNoise
 from bayesaq.inference.scoring import ScoreSimulations, emulated_points
 from bayesaq.inference.thinning import HYPER_POINTS, LEAST_MEMBERS, Thinning
 from bayesaq.latent.problem import Problem
 
-#: A climb takes about so many Newton steps.
-_STEPS = 8
-#: Woodbury's identity takes so many seconds for the cube of the rank.
-_CUBIC = 7e-11
+#: A climb takes about so many Newton steps, and the emulator about this share of its points.
+_STEPS, _FORESEEN = 8, 0.5
+#: Woodbury's identity takes so many seconds for the cube of the rank, and a pass about so many for
+#: each cell.
+_CUBIC, _PASS = 7e-11, 5e-6
 _COMPILING = 4.0
 #: More neighbours may double the memory, or take it to so many bytes.
 _GENEROUS = 2e9
+#: The most rows in a block, and the most sweeps of expectation propagation at one step.
 _MOST_ROWS, _SWEEPS = 128, 4
 
 
@@ -31,7 +33,7 @@ _MOST_ROWS, _SWEEPS = 128, 4
 class _Work:
     """What each piece of work costs, for one way of splitting the terms."""
 
-    split: Split
+    split: TermSplit
     tabled: int
     dimension: int
 
@@ -44,8 +46,9 @@ class _Work:
         factors = each.block.factors(self.split.problem.terms)
         return sum(not isinstance(x, WhiteNoise) for _, own in factors for x in own)
 
-    def passing(self, rows: int, neighbours: int) -> float:
-        """One pass through the blocks."""
+    def passing(self, neighbours: int) -> float:
+        """One pass through blocks of half as many rows as they have neighbours."""
+        rows = max(neighbours // 2, 1)
         entry, size = 3e-9 + 1.5e-9 * len(self.split.low_rank), min(rows + neighbours, self.cells)
         for each in self.split.remainder:
             entry += 2e-9 + 7e-9 * self._kernels(each) * (each.block.size > self.tabled)
@@ -92,21 +95,21 @@ class _Work:
         iterations *= self.hardness
         return iterations * (5e-5 + product + rest + 1e-9 * self.split.rank**2)
 
-    def step(self, sizes: tuple[int, int], simulations: int | None) -> float:
+    def step(self, neighbours: int, simulations: int | None) -> float:
         """One score: from so many simulations, or else from Vecchia's likelihood."""
-        each = self.passing(*sizes) + self.woodbury
+        each = self.passing(neighbours) + self.woodbury
         if simulations is None:
             return (self.dimension + 1) * (each + self.tables)
         roots = 1.5e-11 * (self.grids**3).sum()
         solves = 2 + simulations + self.dimension / 5
         return each + (self.dimension + 1) * self.tables + roots + solves * self.solving
 
-    def memory(self, rows: int, neighbours: int, exact: bool) -> float:
+    def memory(self, neighbours: int, exact: bool) -> float:
         """At the peak of a step."""
         tables = (
             np.where(self.grids <= self.tabled, self.grids, 0) ** 2
         ).sum() + self.split.rank**2
-        by_row = 24 * (rows + neighbours) + 60 * self.split.problem.coefficients + 700
+        by_row = (36 if exact else 54) * neighbours + 60 * self.split.problem.coefficients + 700
         grids = 130 * self.grids.prod(axis=1).sum() if exact else 0
         return self.cells * by_row + 8 * (self.dimension + 12) * tables + grids
 
@@ -131,86 +134,93 @@ def _approximations(sizes: BlockSizes, counts: ScoreSimulations, thinning: Thinn
     ]
 
 
-def offer(problem: Problem, limits: Thresholds, dimension: int) -> Offer:
-    """The sizes that a problem gets, with what they cost."""
+def _arrange(problem: Problem, limits: Thresholds, dimension: int) -> tuple[_Work, BlockSizes]:
+    """The split of the terms, the kind of solves, and the sizes of the blocks."""
     cells, rows = len(problem.cells.rows), limits.block_rows
-    rank = int(max(limits.least_rank, (5e-6 * cells / _CUBIC) ** (1 / 3)))
-    split = Split.of(problem, min(rank, limits.most_tabled))
-    rough = _Work(split, int(min(limits.most_tabled, 10 * cells**0.5)), dimension)
-    exact = _Work(split, limits.most_tabled, dimension)
-    exact_solves = exact.grids.max(initial=0) <= limits.most_tabled and (
-        exact.step((rows, 2 * rows), 4) / exact.hardness
-        < limits.exact_solves_to_slowdown * rough.step((rows, 2 * rows), None) + 0.1
+    rank = int(min(max(limits.least_rank, (_PASS * cells / _CUBIC) ** (1 / 3)), limits.most_tabled))
+    split = TermSplit.of(problem, rank)
+    local = _Work(split, int(min(limits.most_tabled, 10 * cells**0.5)), dimension)
+    whole = _Work(split, limits.most_tabled, dimension)
+    # Where the solves are hard, it is because the approximation is poor.
+    slowest = limits.exact_solves_to_slowdown * local.step(2 * rows, None) + 0.1
+    exact = bool(
+        whole.grids.max(initial=0) <= limits.most_tabled
+        and whole.step(2 * rows, 4) < slowest * whole.hardness
     )
-    work = exact if exact_solves else rough
-    while rows < _MOST_ROWS and work.passing(2 * rows, 4 * rows) < limits.block_pass_seconds:
+    work = whole if exact else local
+    while rows < _MOST_ROWS and work.passing(4 * rows) < limits.block_pass_seconds:
         rows *= 2
-    base = rows, 2 * rows if split.remainder else 0
-    most, slowest = base[1], limits.neighbours_to_slowdown * work.step(base, None)
-    affordable_step = max(limits.neighbours_to_seconds, slowest)
-    while 0 < most < min(cells, 4 * _MOST_ROWS):
-        if (
-            not exact_solves
-            and most > base[1]
-            and work.step((most, 2 * most), None) > affordable_step
-        ):
-            break
-        if work.memory(most, 2 * most, exact_solves) > max(
-            _GENEROUS, 2 * work.memory(*base, exact_solves)
-        ):
+
+    most = neighbours = 2 * rows
+    seconds = max(
+        limits.neighbours_to_seconds, limits.neighbours_to_slowdown * work.step(most, None)
+    )
+    memory = max(_GENEROUS, 2 * work.memory(most, exact))
+    while most < min(cells, 4 * _MOST_ROWS) and work.memory(2 * most, exact) <= memory:
+        if not exact and most > neighbours and work.step(2 * most, None) > seconds:
             break
         most *= 2
+    climbing = neighbours if exact or not problem.is_gaussian else rows
+    counts = [neighbours, climbing, most] if split.remainder else [0, 0, 0]
+    patch = limits.patch_neighbours
+    return work, BlockSizes(rows, counts[0], counts[1], counts[2], patch, rank, work.tabled, exact)
 
+
+def _simulations(work: _Work, sizes: BlockSizes, limits: Thresholds) -> Simulations:
     width = 4 if work.solving > 0.02 else 16
 
-    def affordable(seconds: float, least: int, greatest: int) -> int:
-        return width * -(-int(np.clip(seconds / work.solving, least, greatest)) // width)
+    def affordable(seconds: float, least: int, most: int) -> int:
+        count = int(np.clip(seconds / work.solving, least, most))
+        return width * -(-count // width) * sizes.exact_solves
 
     few, many = affordable(limits.step_seconds, 2, 16), affordable(limits.mode_seconds, 16, 512)
-    climbing = base if exact_solves or not problem.is_gaussian else (rows // 2, base[1] // 2)
-    step = work.step(climbing, few if exact_solves else None)
-    final = (
-        work.step(base, many) if exact_solves else 1.5 * work.step((most // 2 or rows, most), None)
-    )
-    conditioning = work.passing(*base) + 2 * work.woodbury + work.tables
-    conditioning += 3 * work.solving * exact_solves
-    sweeps, sweep = 0, 0.0
-    if not problem.is_gaussian:
-        sweep = (
-            conditioning + work.passing(3 * rows // 2, 3 * base[1] // 2) + 3e-6 * len(problem.rows)
-        )
-        sweeps = int(np.clip(limits.step_seconds / sweep, 1, 5))
-        step, conditioning = step + sweeps * sweep, conditioning + 2 * sweep
-    # Away from the mode, pseudo-observations need several sweeps.
-    around = step + max(_SWEEPS - sweeps, 0) * sweep
-    if points := emulated_points(dimension, limits.shape_seconds / around) * (dimension > 0):
-        sweeps, step = sweeps and max(sweeps, _SWEEPS), around
-    counts = ScoreSimulations(width, few, many, points)
-    if not exact_solves:
-        counts = counts._replace(few=0, many=0)
-    sizes = BlockSizes(
-        *base, climbing[1], most, limits.patch_neighbours, min(rank, limits.most_tabled),
-        work.tabled, bool(exact_solves), sweeps
-    )  # fmt: skip
+    return Simulations(ScoreSimulations(width, few, many, 0), 0, width)
 
-    # A prediction at every cell takes about as long as so many passes.
-    affordable_points = limits.block_mixing_seconds / (conditioning + work.passing(rows, 2 * rows))
-    thinning = Thinning("spread", LEAST_MEMBERS) if affordable_points < HYPER_POINTS else Thinning()
-    if affordable_points < LEAST_MEMBERS:
-        thinning = Thinning("mean", LEAST_MEMBERS)
-    mixed = 1 if thinning.rule == "mean" else thinning.points
-    seconds = _COMPILING * (1 + 0.5 * (sweeps > 0)) + 1.2e-5 * cells + mixed * conditioning
+
+def _thinning(seconds: float, limits: Thresholds) -> Thinning:
+    """If each hyper-point takes so many seconds."""
+    if HYPER_POINTS * seconds <= limits.block_mixing_seconds:
+        return Thinning()
+    mixes = LEAST_MEMBERS * seconds <= limits.block_mixing_seconds
+    return Thinning("spread" if mixes else "mean", LEAST_MEMBERS)
+
+
+def offer(problem: Problem, limits: Thresholds, dimension: int) -> Offer:
+    """The sizes that a problem gets, with what they cost."""
+    work, sizes = _arrange(problem, limits, dimension)
+    simulations, exact = _simulations(work, sizes, limits), sizes.exact_solves
+    counts, passing = simulations.score, work.passing(sizes.neighbours)
+    step = work.step(sizes.climbing_neighbours, counts.few if exact else None)
+    final = (
+        work.step(sizes.neighbours, counts.many)
+        if exact
+        else 2 * work.step(sizes.most_neighbours, None)
+    )
+    conditioning = passing + 2 * work.woodbury + work.tables + 3 * work.solving * exact
+
+    sweep, sweeps = 0.0, 0
+    if not problem.is_gaussian:
+        sweep = conditioning + work.passing(3 * sizes.neighbours // 2) + 3e-6 * len(problem.rows)
+        sweeps = int(np.clip(limits.step_seconds / sweep, 1, _SWEEPS))
+    # Away from the mode, pseudo-observations need several sweeps.
+    points = emulated_points(dimension, limits.shape_seconds / (step + _SWEEPS * sweep))
+    sizes = sizes._replace(sweeps=_SWEEPS if points and sweeps else sweeps)
+    counts = counts._replace(points=points)
+    conditioning += 2 * sweep
+    thinning = _thinning(conditioning + passing, limits)
+
+    seconds = _COMPILING * (1.5 if sweeps else 1) + 1.2e-5 * work.cells
+    seconds += conditioning * (1 if thinning.rule == "mean" else thinning.points)
     if dimension:
-        seconds += (_STEPS + counts.points) * step + 1.5 * final
-    cost = Cost(work.passing(*base) + work.woodbury + work.tables, work.memory(*base, exact_solves))
+        seconds += (_STEPS + _FORESEEN * points) * (step + sizes.sweeps * sweep) + 0.7 * final
     tabled = [size for size in work.grids[:, 0] if size <= work.tabled]
     return Offer(
-        cost,
+        Cost(passing + work.woodbury + work.tables, work.memory(sizes.neighbours, exact)),
         seconds,
-        int(max([split.rank + problem.coefficients, 3 * rows, *tabled])),
+        int(max([work.split.rank + problem.coefficients, 3 * sizes.rows, *tabled])),
         thinning,
         tuple(_approximations(sizes, counts, thinning)),
-        Simulations(counts, 0, width),
+        simulations._replace(score=counts),
         multimodal=False,
         blocks=sizes,
     )

@@ -12,7 +12,7 @@ from jax.tree_util import Partial
 
 from bayesaq.algebra.arrays import Array
 from bayesaq.algebra.kernels.base import Local, Prepared
-from bayesaq.algebra.vecchia.covariance import Design, Loads, Side, SplitCovariance, Table
+from bayesaq.algebra.vecchia.covariance import Design, Loads, Side, SplitCovariance, Tabled
 from bayesaq.algebra.vecchia.neighbours import Geometry, Scaling
 from bayesaq.data.columns import combinations
 from bayesaq.factors.base import PLACE, Input
@@ -78,7 +78,7 @@ def _along(kernel: Local, argument: Array, index: Array) -> Array:
     return kernel(index, argument)
 
 
-class _Kernels(NamedTuple):
+class _Sides(NamedTuple):
     """One block's kernels, as a pytree. Each side is for a table, or else local."""
 
     terms: BlockTerms
@@ -91,18 +91,18 @@ class _Kernels(NamedTuple):
         argument, one = self.terms.argument_along(terms), jnp.ones((1, 1))
         across: Side = Partial(_across, self.terms, self.near_units, terms)
         if self.among_units is not None:
-            across = Table(self.terms.covariance(terms, self.among_units) * one)
+            across = Tabled(self.terms.covariance(terms, self.among_units) * one)
         if self.near_times is not None:
             return across, Partial(_along, self.near_times, argument)
-        return across, Table(self.among_times(argument) * one if self.among_times else one)
+        return across, Tabled(self.among_times(argument) * one if self.among_times else one)
 
 
 class SplitKernels(NamedTuple):
     """All the kernels, as a pytree."""
 
-    remainder: list[_Kernels]
+    remainder: list[_Sides]
     #: Each with its knots' units and times.
-    low_rank: list[tuple[_Kernels, Array, Array]]
+    low_rank: list[tuple[_Sides, Array, Array]]
 
     def __call__(self, observations: Observations, parameters: Parameters) -> SplitCovariance:
         """The covariance at one value of the hyperparameters."""
@@ -121,7 +121,7 @@ class SplitKernels(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Split:
+class TermSplit:
     """A problem's blocks of terms, in two groups."""
 
     problem: Problem
@@ -129,7 +129,7 @@ class Split:
     remainder: list[SeparableTerms]
 
     @classmethod
-    def of(cls, problem: Problem, most_rank: int) -> "Split":
+    def of(cls, problem: Problem, most_rank: int) -> "TermSplit":
         """The blocks of least rank are exact, up to this in all, if each has a few rows a knot."""
         low_rank: list[SeparableTerms] = []
         remainder, cells = [], len(problem.cells.rows)
@@ -162,7 +162,7 @@ class Split:
     def kernels(self, kernels: Kernels, most_tabled: int) -> SplitKernels:
         """A side of the remainder with more units or times than this has no table, if it can."""
 
-        def prepare(each: SeparableTerms, most: float) -> _Kernels:
+        def prepare(each: SeparableTerms, most: float) -> _Sides:
             block, along = each.block, each.block.terms.along
             factors = dict(block.factors(self.problem.terms))
             among_units = near_units = among_times = near_times = None
@@ -179,7 +179,7 @@ class Split:
                 near_times = kernels(along).locally(each.times)
             elif along:
                 among_times = kernels(along).among(each.times)
-            return _Kernels(block.terms, among_units, near_units, among_times, near_times)
+            return _Sides(block.terms, among_units, near_units, among_times, near_times)
 
         low_rank = [
             (prepare(x, np.inf), x.loads.units[x.knots[1]], x.loads.times[x.knots[1]])

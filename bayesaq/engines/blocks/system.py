@@ -13,7 +13,7 @@ from bayesaq.algebra.vecchia import factor, neighbours
 from bayesaq.algebra.vecchia.conjugate import MOST_ITERATIONS, conjugate_gradients
 from bayesaq.algebra.vecchia.covariance import BlockDiagonal, Design, SplitCovariance
 from bayesaq.algebra.vecchia.factor import Precision, RowBlocks
-from bayesaq.engines.blocks.split import Split, SplitKernels
+from bayesaq.engines.blocks.split import SplitKernels, TermSplit
 from bayesaq.engines.plan import BlockSizes
 from bayesaq.families.base import MeanAndVariance
 from bayesaq.latent.observations import Observations
@@ -54,7 +54,7 @@ class Arrangement:
         What has been worked out for any observations of the cells, and for those of the same cells.
     """
 
-    split: Split
+    split: TermSplit
     kernels: Kernels
     sizes: BlockSizes
     width: int

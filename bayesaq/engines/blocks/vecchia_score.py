@@ -16,6 +16,8 @@ from bayesaq.engines.blocks.score import BlockScore
 from bayesaq.engines.blocks.system import Arrangement, whitening_of, woodbury_of
 
 _LOST_COLUMNS = 4
+#: A rough score whose bias is over so many sds takes more neighbours for the rest of the climb.
+_CORRECTABLE = 0.7
 _low_rank_times = jit(SplitCovariance.low_rank_times)
 _whiten, _residuals = jit(Precision.whiten), jit(Precision.residuals)
 
@@ -42,6 +44,8 @@ class VecchiaScore(BlockScore):
         super().__init__(arrangement)
         self.enough, self.final_neighbours = enough, arrangement.sizes.climbing_neighbours
         self._checked, self._neighbours = False, arrangement.sizes.climbing_neighbours
+        #: For the current steps, the score and the information by the number of neighbours.
+        self._known: tuple[object, dict[int, tuple[np.ndarray, np.ndarray]]] = None, {}
 
     def _differences(self, neighbours: int) -> tuple[np.ndarray, np.ndarray]:
         """The score and the information."""
@@ -93,23 +97,33 @@ class VecchiaScore(BlockScore):
         low_rank = woodbury_of(covariance, log_sds, gram)
         return float(low_rank.log_likelihood(covariance.mix, len(self.system.data) - 1))
 
+    def _at(self, neighbours: int) -> np.ndarray:
+        """The score with so many neighbours, whose information becomes the current one."""
+        if self._known[0] is not self.nearby:
+            self._known = self.nearby, {}
+        if neighbours not in self._known[1]:
+            self._known[1][neighbours] = self._differences(neighbours)
+        score, self._information = self._known[1][neighbours]
+        return score
+
+    def _gap(self, fewer: int, more: int) -> float:
+        """By how many sds more neighbours would move any hyperparameter."""
+        change = -self._at(fewer) + self._at(more)
+        covariance = np.linalg.inv(self._information + np.eye(len(change)))
+        return np.abs(covariance @ change / np.sqrt(np.diag(covariance))).max()
+
     def gradient(self, simulations: int, final: bool = False) -> np.ndarray:
         if not final:
-            self._score, self._information = self._differences(self._neighbours)
-            return self._score
-        if self._checked and self.final_neighbours > self._neighbours:
-            self._score, self._information = self._differences(self.final_neighbours)
+            return self._at(self._neighbours)
         while not self._checked and self.final_neighbours < self.arrangement.sizes.most_neighbours:
             self.final_neighbours *= 2
-            before, (self._score, self._information) = (
-                self._score,
-                self._differences(self.final_neighbours),
+            self._checked = (
+                self._gap(self.final_neighbours // 2, self.final_neighbours) < self.enough
             )
-            covariance = np.linalg.inv(self._information + np.eye(len(before)))
-            moves = covariance @ (self._score - before) / np.sqrt(np.diag(covariance))
-            self._checked = np.abs(moves).max() < self.enough
         self._checked = True
-        return self._score
+        while self._gap(self._neighbours, self.final_neighbours) > _CORRECTABLE:
+            self._neighbours, self.slowdown = 2 * self._neighbours, 2.5 * self.slowdown
+        return self._at(self.final_neighbours)
 
     def information(self, tolerance: float) -> np.ndarray:
         return self._information

@@ -34,7 +34,7 @@ class PanelScore:
 
     _at: PanelConditional
     _derivatives: list[CovarianceDerivative]
-    state = None
+    state, slowdown = None, 1.0
 
     def __init__(
         self, engine: SeparableEngine, panel: Panel, simulations: Simulations, seed: int

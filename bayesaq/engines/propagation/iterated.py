@@ -155,6 +155,10 @@ class PropagatedScore:
         self._swept: _Swept | None = None
         self.state = np.array(engine.pseudo)
 
+    @property
+    def slowdown(self) -> float:
+        return self.normal.slowdown
+
     def move(
         self, here: Parameters, nearby: Sequence[Parameters], step: float, tolerance: float
     ) -> None:
