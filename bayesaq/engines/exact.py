@@ -214,7 +214,7 @@ class ExactConditional(SeparableConditional):
         self, times: np.ndarray, extra: np.ndarray, precisely: bool = True
     ) -> SmoothedColumns:
         columns = np.hstack([self.regression.columns, extra])
-        reduced, means, _ = self.engine.smoother(times).smooth(self.prior.system, columns)
+        reduced, means = self.engine.smoother(times).means(self.prior.system, columns)
         posterior = self.regression.integrate(reduced, self.parameters.coefficients)[1]
         return SmoothedColumns(reduced.gram, means, posterior)
 

@@ -181,10 +181,13 @@ class _Climber:
             new, spread = _next_points(flattened, quadratic, np.array(positions), size, rng)
             errors = []
             for position in new:
-                self.move(position, _FAIR)
-                jacobian = quadratic.jacobian(position)
+                try:
+                    self.move(position, _FAIR)
+                    score, jacobian = self.score.gradient(counts.few), quadratic.jacobian(position)
+                except np.linalg.LinAlgError:  # So far out, it is not worth a fit.
+                    return found
                 positions.append(position)
-                slopes.append(self.score.gradient(counts.few) / jacobian - bias)
+                slopes.append(score / jacobian - bias)
                 here, *ahead = found(_with_steps(position))
                 errors.append(slopes[-1] - (ahead - here) / _DIFFERENCE / jacobian)
             if len(positions) > len(bias) + 1:

@@ -12,6 +12,7 @@ from typing import Self
 
 import jax
 import numpy as np
+from scipy import linalg
 
 from bayesaq.algebra.arrays import Array, block_diagonal, cholesky, namespace, solve_lower
 from bayesaq.algebra.solvers.system import Cost, Layout, Reduced, Smoothed, System
@@ -80,19 +81,31 @@ class Dense:
     def reduce(self, system: System, columns: Array) -> Reduced:
         return self._whiten(system, columns)[2]
 
+    def _with_state(self, system: System, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """At one wanted time: the rows' covariance with the state, and each block's variance."""
+        in_time = [(rho ** np.abs(self.times - self.wanted[k]), 1.0) for rho in system.rhos]
+        in_time += [(to_times[k], variances[k]) for _, to_times, variances in self.walks]
+        crosses = [
+            (loadings * to_times[self.time_index])[:, None] * space[units]
+            for space, (to_times, _), units, loadings in zip(
+                system.covariances, in_time, self.units, self.loadings, strict=True
+            )
+        ]
+        return np.hstack(crosses), np.array([variance for _, variance in in_time])
+
+    def means(self, system: System, columns: np.ndarray) -> tuple[Reduced, np.ndarray]:
+        root, white, reduced = self._whiten(system, columns)
+        solved = linalg.solve_triangular(root, white, lower=True, trans="T", check_finite=False)
+        times = range(len(self.wanted))
+        return reduced, np.array([self._with_state(system, k)[0].T @ solved for k in times])
+
     def smooth(self, system: System, columns: np.ndarray) -> Smoothed:
         root, white, reduced = self._whiten(system, columns)
         means, covariances = [], []
-        for k, time in enumerate(self.wanted):
-            in_time = [(rho ** np.abs(self.times - time), 1.0) for rho in system.rhos]
-            in_time += [(to_times[k], variances[k]) for _, to_times, variances in self.walks]
-            crosses, priors = [], []
-            for space, (to_times, variance), units, loadings in zip(
-                system.covariances, in_time, self.units, self.loadings, strict=True
-            ):
-                crosses.append((loadings * to_times[self.time_index])[:, None] * space[units])
-                priors.append(variance * space)
-            cross = solve_lower(root, np.hstack(crosses))
+        for k in range(len(self.wanted)):
+            cross, variances = self._with_state(system, k)
+            cross = solve_lower(root, cross)
+            priors = [x * space for x, space in zip(variances, system.covariances, strict=True)]
             means.append(cross.T @ white)
             covariances.append(block_diagonal(priors, np) - cross.T @ cross)
         return Smoothed(reduced, np.array(means), np.array(covariances))

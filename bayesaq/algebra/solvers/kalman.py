@@ -215,6 +215,9 @@ class Kalman:
         static = block_diagonal([system.covariances[k] for k in self.aside], jnp)
         return _integrate(reduced, static) if self.aside else reduced
 
+    def means(self, system: System, columns: np.ndarray) -> tuple[Reduced, np.ndarray]:
+        return self.smooth(system, columns)[:2]
+
     def smooth(self, system: System, columns: np.ndarray) -> Smoothed:
         compiled = len(self.lags) > _FEW_STEPS and len(self.visible) < _LARGE_STATE
         wanted = self.wanted[self.wanted >= 0]

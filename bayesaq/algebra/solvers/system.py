@@ -83,5 +83,8 @@ class Solver(Protocol):
     def reduce(self, system: System, columns: Array) -> Reduced:
         """What a likelihood needs. JAX can trace and differentiate this."""
 
+    def means(self, system: System, columns: np.ndarray) -> tuple[Reduced, np.ndarray]:
+        """`smooth` without the covariances, which may be much quicker."""
+
     def smooth(self, system: System, columns: np.ndarray) -> Smoothed:
         """The state at the wanted times, as NumPy arrays."""

@@ -27,7 +27,7 @@ class BlockScore(ABC):
 
     def __init__(self, arrangement: Arrangement) -> None:
         self.arrangement, self._start = arrangement, np.zeros((len(arrangement.design.columns), 1))
-        self._neighbours = arrangement.sizes.neighbours
+        self._neighbours = arrangement.sizes.climbing_neighbours
 
     def settle(self, arrangement: Arrangement, here: Parameters, tolerance: float) -> None:
         """Solve some observations at some hyperparameters."""

@@ -25,6 +25,8 @@ _CUBIC, _PASS = 7e-11, 5e-6
 _COMPILING = 4.0
 #: More neighbours may double the memory, or take it to so many bytes.
 _GENEROUS = 2e9
+#: A network is wide if it has so many times as many units as a block has neighbours.
+_WIDE = 4
 #: The most rows in a block, and the most sweeps of expectation propagation at one step.
 _MOST_ROWS, _SWEEPS = 128, 4
 
@@ -82,7 +84,7 @@ class _Work:
     def hardness(self) -> float:
         """How much poorer the factor is for random walks, whose memory outlasts any neighbours."""
         alongs = [each.block.terms.along for each in self.split.remainder]
-        return 3.0 ** max((x.order for x in alongs if isinstance(x, Integrated)), default=0)
+        return 3.0 ** max(x.order if isinstance(x, Integrated) else 0 for x in [None, *alongs])
 
     @property
     def solving(self) -> float:
@@ -161,6 +163,8 @@ def _arrange(problem: Problem, limits: Thresholds, dimension: int) -> tuple[_Wor
             break
         most *= 2
     climbing = neighbours if exact or not problem.is_gaussian else rows
+    if exact and most > neighbours and work.grids[:, 0].max(initial=0) > _WIDE * neighbours:
+        rows, neighbours = 2 * rows, 2 * neighbours  # The trend's sd needs them.
     counts = [neighbours, climbing, most] if split.remainder else [0, 0, 0]
     patch = limits.patch_neighbours
     return work, BlockSizes(rows, counts[0], counts[1], counts[2], patch, rank, work.tabled, exact)
@@ -192,7 +196,7 @@ def offer(problem: Problem, limits: Thresholds, dimension: int) -> Offer:
     counts, passing = simulations.score, work.passing(sizes.neighbours)
     step = work.step(sizes.climbing_neighbours, counts.few if exact else None)
     final = (
-        work.step(sizes.neighbours, counts.many)
+        work.step(sizes.climbing_neighbours, counts.many)
         if exact
         else 2 * work.step(sizes.most_neighbours, None)
     )
@@ -200,7 +204,9 @@ def offer(problem: Problem, limits: Thresholds, dimension: int) -> Offer:
 
     sweep, sweeps = 0.0, 0
     if not problem.is_gaussian:
-        sweep = conditioning + work.passing(3 * sizes.neighbours // 2) + 3e-6 * len(problem.rows)
+        sweep = (
+            conditioning + 1.5 * work.passing(sizes.climbing_neighbours) + 2e-6 * len(problem.rows)
+        )
         sweeps = int(np.clip(limits.step_seconds / sweep, 1, _SWEEPS))
     # Away from the mode, pseudo-observations need several sweeps.
     points = emulated_points(dimension, limits.shape_seconds / (step + _SWEEPS * sweep))

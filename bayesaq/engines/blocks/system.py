@@ -69,6 +69,11 @@ class Arrangement:
             self, observations=observations, own=self.own if same else BoundedCache(np.inf)
         )
 
+    @property
+    def hides(self) -> bool:
+        """Whether any cell is hidden."""
+        return not self.observations.weights[:-1].all()
+
     @cached_property
     def design(self) -> Design:
         return self.split.design(self.observations)
@@ -90,7 +95,7 @@ class Arrangement:
 
     def _batched(self, others: np.ndarray, own: np.ndarray) -> RowBlocks:
         design = self.design
-        if not (self.observations.weights[:-1] > 0).all():  # Blocks serve whatever is hidden.
+        if self.hides:  # Blocks serve whatever is hidden.
             design = self.split.design(
                 self.split.problem.observations(self.split.problem.weights, 1)
             )
@@ -145,9 +150,10 @@ class Arrangement:
 
         def arrange() -> RowBlocks:
             cells = np.arange(len(self.split.geometry.points))
-            patches = self._patches(cells, 3 * self.sizes.rows // 2)
+            wanted = 3 * self.sizes.climbing_neighbours // 2
+            patches = self._patches(cells, wanted // 2 or self.sizes.rows)
             own = patches.tree.leaves
-            count = min(3 * self.sizes.neighbours // 2, own.size - own.shape[1])
+            count = min(wanted, own.size - own.shape[1])
             return self._batched(patches.around_rows(count), own)
 
         return self.shared("surrounded", arrange)
@@ -210,7 +216,9 @@ class BlockSystem:
     ) -> None:
         self.arrangement, self.parameters = arrangement, parameters
         self.covariance = arrangement.covariance(parameters)
-        self._factorise(neighbours or arrangement.sizes.neighbours)
+        sizes = arrangement.sizes
+        is_fold = arrangement.hides and sizes.exact_solves  # It asks for no trend.
+        self._factorise(neighbours or (sizes.climbing_neighbours if is_fold else sizes.neighbours))
 
     def _factorise(self, neighbours: int) -> None:
         arrangement, self.neighbours = self.arrangement, neighbours

@@ -43,7 +43,7 @@ class VecchiaScore(BlockScore):
     def __init__(self, arrangement: Arrangement, enough: float) -> None:
         super().__init__(arrangement)
         self.enough, self.final_neighbours = enough, arrangement.sizes.climbing_neighbours
-        self._checked, self._neighbours = False, arrangement.sizes.climbing_neighbours
+        self._checked = False
         #: For the current steps, the score and the information by the number of neighbours.
         self._known: tuple[object, dict[int, tuple[np.ndarray, np.ndarray]]] = None, {}
 
