@@ -93,8 +93,10 @@ def network(size, variant, method, validate=""):
     }
     predicted, found["predict"] = seconds(lambda: fit.predict(test, target="measurement"))
     if held.any():
-        inside = test["value"].clip(lower=0).between(predicted["lower"], predicted["upper"])
-        found["coverage"] = inside.mean()
+        # As in cross_validate, a reading under the limit is known only to be so.
+        least = test["limit"] if variant == "censored" else 0
+        bounds = (predicted[name].clip(lower=least) for name in ("lower", "upper"))
+        found["coverage"] = test["value"].clip(lower=least).between(*bounds).mean()
     for count in validate.split():
         folds = count if count == "all" else int(count)
         result, found[f"{count} folds"] = seconds(partial(aq.cross_validate, fit, n_folds=folds))

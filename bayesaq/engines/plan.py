@@ -46,6 +46,8 @@ class Thresholds:
     neighbours_to_sds: float = 0.15
     neighbours_to_seconds: float = 2.0
     neighbours_to_slowdown: float = 6.0
+    #: The seconds for the posterior's shape, where the score is Vecchia's.
+    local_shape_seconds: float = 6.0
     #: Predictions mix over as many hyper-points as so many seconds pay for.
     block_mixing_seconds: float = 6.0
 

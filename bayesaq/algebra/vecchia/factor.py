@@ -84,8 +84,10 @@ class Whitening(NamedTuple):
     gram: Array  #: F' W' W F
 
 
-def whitening_of(design: Design, blocks: RowBlocks, covariance: SplitCovariance) -> Whitening:
-    """One pass through the blocks."""
+def whitening_of(
+    design: Design, blocks: RowBlocks, covariance: SplitCovariance, kept: type
+) -> Whitening:
+    """One pass through the blocks. The weights are ``kept`` in that floating-point type."""
 
     def one(block: RowBlocks) -> tuple[Array, Array, Array, Array]:
         weights, log_sds = block.innovations(design, covariance)
@@ -96,7 +98,7 @@ def whitening_of(design: Design, blocks: RowBlocks, covariance: SplitCovariance)
     def step(gram: Array, batch: RowBlocks) -> tuple[Array, tuple[Array, Array]]:
         weights, log_sds, grams, entries = jax.vmap(one)(batch)
         gram = gram.at[entries[:, :, None], entries[:, None]].add(grams, mode="drop")
-        return gram, (weights, log_sds)
+        return gram, (weights.astype(kept), log_sds)
 
     gram, (weights, log_sds) = jax.lax.scan(step, jnp.zeros((covariance.size,) * 2), blocks)
     return Whitening(weights, log_sds, gram)

@@ -32,6 +32,7 @@ class BlockScore(ABC):
     def settle(self, arrangement: Arrangement, here: Parameters, tolerance: float) -> None:
         """Solve some observations at some hyperparameters."""
         self.arrangement, self.tolerance = arrangement, 30 * tolerance
+        vars(self).pop("system", None)  # Two would take twice the memory.
         self.system = BlockSystem(arrangement, here, self._neighbours)
         self.solved = self.system.solve(self.system.data, self.tolerance, self._start)
         self._start, self._neighbours = self.solved.alpha, self.system.neighbours

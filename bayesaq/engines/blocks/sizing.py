@@ -111,7 +111,7 @@ class _Work:
         tables = (
             np.where(self.grids <= self.tabled, self.grids, 0) ** 2
         ).sum() + self.split.rank**2
-        by_row = (36 if exact else 54) * neighbours + 60 * self.split.problem.coefficients + 700
+        by_row = (12 if exact else 54) * neighbours + 60 * self.split.problem.coefficients + 1200
         grids = 130 * self.grids.prod(axis=1).sum() if exact else 0
         return self.cells * by_row + 8 * (self.dimension + 12) * tables + grids
 
@@ -209,7 +209,8 @@ def offer(problem: Problem, limits: Thresholds, dimension: int) -> Offer:
         )
         sweeps = int(np.clip(limits.step_seconds / sweep, 1, _SWEEPS))
     # Away from the mode, pseudo-observations need several sweeps.
-    points = emulated_points(dimension, limits.shape_seconds / (step + _SWEEPS * sweep))
+    for_shape = limits.shape_seconds if exact else limits.local_shape_seconds
+    points = emulated_points(dimension, for_shape / (step + _SWEEPS * sweep))
     sizes = sizes._replace(sweeps=_SWEEPS if points and sweeps else sweeps)
     counts = counts._replace(points=points)
     conditioning += 2 * sweep

@@ -223,11 +223,10 @@ class BlockSystem:
     def _factorise(self, neighbours: int) -> None:
         arrangement, self.neighbours = self.arrangement, neighbours
         design, blocks = arrangement.on_device[0], arrangement.blocks(neighbours)
-        self.whitening = whitening_of(design, blocks, self.covariance)
+        # A preconditioner needs few digits.
+        kept = np.float32 if arrangement.sizes.exact_solves else np.float64
+        self.whitening = whitening_of(design, blocks, self.covariance, kept=kept)
         vars(self).pop("posterior_roots", None)
-        if arrangement.sizes.exact_solves:  # A preconditioner needs few digits.
-            weights = self.whitening.weights.astype(np.float32)
-            self.whitening = self.whitening._replace(weights=weights)
         self.low_rank = woodbury_of(self.covariance, *self.whitening[1:])
         if not np.isfinite(self.low_rank.reduced.log_determinant):
             raise np.linalg.LinAlgError("The covariance is not positive definite.")

@@ -6,6 +6,8 @@ in which the data's own derivatives stand for their expectations. The low-rank p
 information.
 """
 
+from functools import partial
+
 import jax
 import numpy as np
 
@@ -19,6 +21,7 @@ _LOST_COLUMNS = 4
 #: A rough score whose bias is over so many sds takes more neighbours for the rest of the climb.
 _CORRECTABLE = 0.7
 _low_rank_times = jit(SplitCovariance.low_rank_times)
+_whitening_of = partial(whitening_of, kept=np.float64)
 _whiten, _residuals = jit(Precision.whiten), jit(Precision.residuals)
 
 
@@ -53,7 +56,7 @@ class VecchiaScore(BlockScore):
         blocks, here = self.arrangement.blocks(neighbours), system.covariance
         whitening = system.whitening
         if blocks is not system.precision.blocks:
-            whitening = whitening_of(design, blocks, here)
+            whitening = _whitening_of(design, blocks, here)
 
         lost = None
         if self.lost is not None:
@@ -64,7 +67,7 @@ class VecchiaScore(BlockScore):
         def precision_at(covariance: SplitCovariance) -> tuple[Precision, np.ndarray, float]:
             own = whitening
             if not _same(covariance[:2], here[:2]):
-                own = whitening_of(design, blocks, covariance)
+                own = _whitening_of(design, blocks, covariance)
             low_rank = woodbury_of(covariance, *own[1:])
             precision = Precision(design, blocks, own.weights, low_rank)
             value = jax.device_get(low_rank).log_likelihood(np.asarray(covariance.mix), 0)
@@ -93,7 +96,7 @@ class VecchiaScore(BlockScore):
     def value(self, simulations: int) -> float:
         arrangement, covariance = self.arrangement, self.system.covariance
         blocks = arrangement.blocks(arrangement.sizes.most_neighbours)
-        _, log_sds, gram = whitening_of(arrangement.on_device[0], blocks, covariance)
+        _, log_sds, gram = _whitening_of(arrangement.on_device[0], blocks, covariance)
         low_rank = woodbury_of(covariance, log_sds, gram)
         return float(low_rank.log_likelihood(covariance.mix, len(self.system.data) - 1))
 
