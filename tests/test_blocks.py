@@ -90,6 +90,23 @@ def test_predictions_trends_and_coefficients_are_the_exact_ones(make, likelihood
     assert_near(fit.summary()[:2], exact.summary()[:2], max(of_means, 0.1 * local), 0.04)
 
 
+@pytest.mark.parametrize(("trend", "sd", "times"), [("rw1", 0.01, 1500), ("rw2", 2e-5, 4200)])
+def test_a_trend_with_more_times_than_knots_is_the_exact_one(trend, sd, times):
+    data = grammar.table(3, times, 0.8, rng := np.random.default_rng(0))
+    data = data.assign(z=rng.normal(data["f"], 0.2), slow=np.sin(data["day"] / 200))
+    priors = {"matern_range": 70, "matern_rho": 0.8, "matern_sd": 0.3, "noise_sd": 0.2}
+    formula = f"z ~ u + slow + {trend}(day) + matern():ar1(day)"
+    model = aq.Model(formula, data, mesh="exact", priors=priors | {f"{trend}_sd": sd})
+    fit, exact = model.fit(method="blocks"), model.fit(engine="kalman")
+    assert_near(fit.trends(), exact.trends(), 0.15, 0.03)
+    assert_near(fit.summary()[:3], exact.summary()[:3], 0.1, 0.03)
+    new = data[:3].assign(slow=0.0, day=[7, times // 2, times + 30])
+    for options in ({}, {"term": trend}):
+        expected = exact.predict(new, **options)
+        assert_near(fit.predict(new, **options), expected, 0.1, 0.03)
+        assert_allclose(fit.draws(new, 200, **options).std("draw"), expected["sd"], rtol=0.2)
+
+
 def test_a_network_with_no_exact_part_is_still_predicted_closely():
     fit, exact, new = both(network, "normal", True)
     found, expected = fit.predict(new), exact.predict(new)
@@ -234,7 +251,7 @@ def scattered(seed, count, days):
     places = rng.integers(0, 12, count) + 1j * rng.integers(0, 12, count)
     times = [1.0 * rng.integers(0, days, count)] * (days > 0)
     scaling = neighbours.Scaling(places, times)
-    return neighbours.Geometry(scaling, scaling(places, times), [])
+    return neighbours.Geometry(scaling, scaling(places, times), [], days < 30)
 
 
 sizes = st.integers(0, 99), st.integers(1, 400), st.sampled_from([1, 2, 30]), st.integers(1, 40)

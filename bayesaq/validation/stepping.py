@@ -33,8 +33,9 @@ _LONGEST = 0.5
 #: Small folds are hidden together, up to this share of the rows, if none of them hides any of so
 #: many sites that are nearest to those of another.
 _POOLED, _NEAREST = 0.05, 12
-#: Small sets of rows share one step, which sees none of them, up to about this share of the rows.
-_SHARED = 0.15
+#: Sets of rows share one step, which sees none of them, up to about the first share of the rows; or
+#: the second, from so many rows.
+_SHARED, _MANY_ROWS = (0.1, 0.34), 20_000
 
 
 def pooled(folds: Sequence[Fold], places: np.ndarray) -> list[list[int]]:
@@ -82,9 +83,8 @@ def stepped(posterior: ModelPosterior, hidden: Sequence[np.ndarray]) -> Iterator
         return own.gradient(simulations.batch), own.state
 
     whole, covariance = score(general.engine)[0], np.atleast_2d(np.cov(posterior.positions.T))
-    shares = np.cumsum([len(rows) for rows in hidden]) / count
-    small = np.array([len(rows) < _POOLED * count for rows in hidden])
-    batches = np.where(small, shares // _SHARED, -1 - np.arange(len(hidden)))
+    sizes = np.array([len(rows) for rows in hidden]) / count
+    batches = (sizes.cumsum() - sizes / 2) // _SHARED[count >= _MANY_ROWS]
     for _, batch in groupby(zip(batches, hidden, strict=True), itemgetter(0)):
         sets = [rows for _, rows in batch]
         together = np.unique(np.concatenate(sets))

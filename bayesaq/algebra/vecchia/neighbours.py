@@ -134,11 +134,14 @@ class Geometry(NamedTuple):
     views
         Other coordinates, in which rows that are far apart may be near. A field that does not
         change, beside one that does, sees only the places.
+    in_levels
+        Whether the rows are to be ordered in levels, for the sake of long ranges.
     """
 
     scaling: Scaling
     points: np.ndarray
     views: list[np.ndarray]
+    in_levels: bool
 
 
 class _Nearest:
@@ -208,12 +211,12 @@ def _shuffled(count: int) -> np.ndarray:
 def ordered_blocks(geometry: Geometry, size: int) -> np.ndarray:
     """The rows in blocks of this size, ``(blocks, size)``, in the order of conditioning.
 
-    Where places are seen again and again, that is the order of the tree, so that most blocks follow
-    their own past. Otherwise the rows are taken at random, in levels that grow fourfold, so that
-    the first blocks carry the long ranges (Guinness 2018, *Technometrics* 60, 415-429).
+    In the order of the tree, most of a network's blocks follow their own past. In levels, the rows
+    are taken at random, in sets that grow fourfold, so that the first blocks carry the long ranges
+    (Guinness 2018, *Technometrics* 60, 415-429).
     """
     points, count = geometry.points, len(geometry.points)
-    ends = size * 4 ** np.arange(0 if geometry.scaling.is_network else 12)
+    ends = size * 4 ** np.arange(12 if geometry.in_levels else 0)
     levels = np.split(_shuffled(count), ends[2 * ends < count])
     return np.vstack([Tree.of(points, level, size).leaves for level in levels])
 

@@ -19,7 +19,7 @@ from typing import NamedTuple, TypeVar, cast
 
 import jax
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
 from bayesaq.algebra.arrays import Array, jit, solve_lower
 from bayesaq.algebra.regression import Normal
@@ -41,6 +41,7 @@ from bayesaq.engines.base import (
     Stream,
 )
 from bayesaq.engines.blocks.query import PatchQuery
+from bayesaq.engines.blocks.split import WalkLines
 from bayesaq.engines.blocks.surfaces import TermSurfaces
 from bayesaq.engines.blocks.system import Arrangement, BlockSystem, Solved, batch_size
 from bayesaq.programs.parameters import Parameters
@@ -85,6 +86,7 @@ class PatchConditional(Conditional[PatchQuery]):
         self.root = BlockDiagonal(jax.device_get(system.low_rank.root.blocks))
         #: S and J: ``S' S`` is the posterior covariance of the white values, and ``J = L S'``.
         self.inverse, self.spread = system.posterior_roots
+        self._coefficients = system.coefficients(self.solved)
         ends = np.cumsum([0, *(each.shape[1] for each in self.root.blocks)])
         *self.spans, self.last = map(slice, ends, ends[1:])
 
@@ -103,9 +105,7 @@ class PatchConditional(Conditional[PatchQuery]):
         return cast("Kept", query.kept[name][1])
 
     def coefficients(self) -> Normal:
-        mean, root = self.parameters.coefficients
-        spread = root @ self.inverse[self.last, self.last].T
-        return Normal(mean + root @ self.solved.white[self.last, 0], spread)
+        return self._coefficients
 
     def _features(self, query: PatchQuery) -> dict[int, np.ndarray]:
         """For each low-rank block, how its distinct pairs load on its white values."""
@@ -215,7 +215,7 @@ class PatchConditional(Conditional[PatchQuery]):
         return self._prior_means(query) + self._moved(query, self.data, self.solved)[:, 0]
 
     def moments(self, query: PatchQuery, with_coefficients: bool = False) -> RowMoments:
-        terms, root = self.parameters.terms, self.parameters.coefficients.root
+        terms = self.parameters.terms
         mean = self._prior_means(query) + self._without_patches(query, self.solved)[:, 0]
         variance = np.zeros(len(mean))
         for reach in (*query.low_rank.values(), *query.remainder.values()):
@@ -226,7 +226,7 @@ class PatchConditional(Conditional[PatchQuery]):
             reach = query.low_rank[k]
             variance -= reach.loads.loadings**2 * (features**2).sum(axis=1)[reach.pairs[0]]
             tables[k] = features @ self.inverse[:, self.spans[k]].T
-        of_coefficients = root @ self.inverse[self.last, self.last].T
+        of_coefficients = self._coefficients.root
         crossed = np.empty(query.fixed.shape) if with_coefficients else None
         exact = self.arrangement.sizes.exact_solves
         residuals = None if exact else self._residuals(self.data, self.solved)[:, 0]
@@ -270,12 +270,14 @@ class PatchConditional(Conditional[PatchQuery]):
         values = self.root @ white
         values[len(values) - len(self.root.blocks[-1]) :] = 0
         # A low-rank term is a surface from the prior, moved to agree with the draw at the knots.
-        for k in {k for query in queries for k in query.low_rank}:
-            own = split.low_rank[k]
-            at_knots = surfaces.at(own.block.terms.positions, cells.take(own.knots[1]), False)
-            white[self.spans[k]] -= linalg.solve_triangular(
-                self.root.blocks[k], at_knots, lower=True
-            )
+        for k, own in enumerate(split.low_rank):
+            is_drawn_whole = isinstance(
+                own, WalkLines
+            )  # Its bridges are the surface less its lines.
+            if is_drawn_whole or any(k in query.low_rank for query in queries):
+                at_knots = surfaces.at(own.block.terms.positions, cells.take(own.knots[1]), False)
+                white[self.spans[k]] -= solve_lower(self.root.blocks[k], at_knots)
+                values[self.spans[k]] -= at_knots * is_drawn_whole
         results, remainder = [], [k for x in split.remainder for k in x.block.terms.positions]
         for query in queries:
             total = self._low_rank_at(query, white) + query.fixed @ coefficients
@@ -324,11 +326,15 @@ class PatchConditional(Conditional[PatchQuery]):
         with_coefficients = root @ (right.fixed @ root).T
         between = left.fixed @ with_coefficients
         with_cells = self.arrangement.split.problem.cells.rows.fixed @ with_coefficients
+        white = np.zeros((len(self.inverse), len(right.rows)))
+        for k, features in self._features(right).items():
+            reach = right.low_rank[k]
+            white[self.spans[k]] = features[reach.pairs[0]].T * reach.loads.loadings
+        with_cells += self.design.spread(self.root @ white)[:-1]
+        for reach in right.remainder.values():
+            with_cells += reach.with_cells(terms)(np.arange(len(right.rows)), reach.own.loads).T
         for ours, theirs in ((left.low_rank, right.low_rank), (left.remainder, right.remainder)):
-            for k, reach in theirs.items():
-                with_cells += reach.with_cells(terms)(np.arange(len(right.rows)), reach.own.loads).T
-                if k in ours:
-                    between += ours[k].with_rows(reach, terms)
+            between += sum(ours[k].with_rows(theirs[k], terms) for k in ours.keys() & theirs.keys())
         return between - self.krige(with_cells, left)
 
 

@@ -62,9 +62,9 @@ class Reach:
 
     def along(self, left: np.ndarray, right: np.ndarray) -> _Matrix:
         """The covariance of the block's factor on the axis, between two sets of times."""
-        if self.block.terms.along is None:
+        if (kernel := self.own.kernel_along(self.kernels)) is None:
             return lambda terms: np.ones((1, 1))
-        prepared = self.kernels(self.block.terms.along).between(left, right)
+        prepared = kernel.between(left, right)
         return lambda terms: prepared(self.block.terms.argument_along(terms))
 
     @cached_property
@@ -82,10 +82,8 @@ class Reach:
         units, times, loadings = self.loads
         across = self._sum(lambda k, x: k.variance(x.points(self.points)), self._count)(terms)
         in_time = np.ones(1)
-        if along := self.block.terms.along:
-            in_time = self.kernels(along).variance(self.times)(
-                self.block.terms.argument_along(terms)
-            )
+        if along := self.own.kernel_along(self.kernels):
+            in_time = along.variance(self.times)(self.block.terms.argument_along(terms))
         return loadings**2 * across[units] * in_time[times]
 
     def with_cells(self, terms: Sequence[Term]) -> Callable[[np.ndarray, Loads], np.ndarray]:

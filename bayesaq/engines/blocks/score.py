@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from bayesaq.algebra.regression import Normal
 from bayesaq.engines.blocks.system import Arrangement, BlockSystem, Solved
 from bayesaq.programs.parameters import Parameters
 
@@ -36,6 +37,10 @@ class BlockScore(ABC):
         self.system = BlockSystem(arrangement, here, self._neighbours)
         self.solved = self.system.solve(self.system.data, self.tolerance, self._start)
         self._start, self._neighbours = self.solved.alpha, self.system.neighbours
+
+    def coefficients(self) -> Normal:
+        """Their posterior where it has settled."""
+        return self.system.coefficients(self.solved)
 
     def aim(
         self,

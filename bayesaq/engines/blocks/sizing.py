@@ -12,7 +12,7 @@ from bayesaq.algebra.solvers.system import Cost
 from bayesaq.engines.base import Offer
 from bayesaq.engines.blocks.split import SeparableTerms, TermSplit
 from bayesaq.engines.plan import BlockSizes, Simulations, Thresholds
-from bayesaq.factors.base import Integrated, WhiteNoise
+from bayesaq.factors.base import WhiteNoise
 from bayesaq.inference.scoring import ScoreSimulations, emulated_points
 from bayesaq.inference.thinning import HYPER_POINTS, LEAST_MEMBERS, Thinning
 from bayesaq.latent.problem import Problem
@@ -83,8 +83,7 @@ class _Work:
     @property
     def hardness(self) -> float:
         """How much poorer the factor is for random walks, whose memory outlasts any neighbours."""
-        alongs = [each.block.terms.along for each in self.split.remainder]
-        return 3.0 ** max(x.order if isinstance(x, Integrated) else 0 for x in [None, *alongs])
+        return 3.0 ** max((each.walk_order for each in self.split.remainder), default=0)
 
     @property
     def solving(self) -> float:

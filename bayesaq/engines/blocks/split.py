@@ -11,19 +11,24 @@ import numpy as np
 from jax.tree_util import Partial
 
 from bayesaq.algebra.arrays import Array
-from bayesaq.algebra.kernels.base import Local, Prepared
+from bayesaq.algebra.kernels.base import Kernel, Local, Prepared
+from bayesaq.algebra.kernels.bridges import Bridges, Intervals, Lines
+from bayesaq.algebra.kernels.temporal import Walk
 from bayesaq.algebra.vecchia.covariance import Design, Loads, Side, SplitCovariance, Tabled
 from bayesaq.algebra.vecchia.neighbours import Geometry, Scaling
 from bayesaq.data.columns import combinations
-from bayesaq.factors.base import PLACE, Input
+from bayesaq.factors.base import PLACE, Input, Integrated
 from bayesaq.latent.blocks import BlockTerms, StateSpace, UnitBlock
 from bayesaq.latent.observations import Observations
 from bayesaq.latent.problem import Kernels, Problem
 from bayesaq.latent.rows import Rows
 from bayesaq.programs.parameters import Parameters, Term
 
+#: A walk with more times than the rank allows is exact at no fewer of them than this.
+_LEAST_KNOTS = 300
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class SeparableTerms:
     """A block of terms, with its distinct times and the way in which the cells load on it."""
 
@@ -41,9 +46,75 @@ class SeparableTerms:
         return len(self.knots[1])
 
     @property
+    def on_knots(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The knots that each cell loads on, with its loadings."""
+        return [(self.knots[0], self.loads.loadings)]
+
+    @property
     def inputs(self) -> frozenset[Input]:
         along = self.block.terms.along
         return frozenset([*self.block.units, *(along.inputs if along else ())])
+
+    @property
+    def walk_order(self) -> int:
+        """That of its random walk, or zero."""
+        along = self.block.terms.along
+        return along.order if isinstance(along, Integrated) else 0
+
+    def kernel_along(self, kernels: Kernels) -> Kernel | None:
+        """That of its factor on the axis."""
+        return self.block.terms.along and kernels(self.block.terms.along)
+
+
+@dataclass(frozen=True, eq=False)
+class WalkLines(SeparableTerms):
+    """A long trend's straight lines between some of its times. Cells have the knot before them."""
+
+    shares: np.ndarray  #: of each cell's way to the next knot
+    examples: np.ndarray
+
+    @property
+    def knots(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.loads.times, self.examples
+
+    @property
+    def on_knots(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        _, times, loadings = self.loads
+        after = np.minimum(times + 1, len(self.times) - 1)
+        return [(times, loadings * (1 - self.shares)), (after, loadings * self.shares)]
+
+    def kernel_along(self, kernels: Kernels) -> Kernel:
+        walk = super().kernel_along(kernels)
+        assert isinstance(walk, Walk)
+        return Lines(walk, self.times)
+
+
+@dataclass(frozen=True, eq=False)
+class WalkBridges(SeparableTerms):
+    """What departs from those lines. It has no long range."""
+
+    lines: WalkLines
+
+    @property
+    def walk_order(self) -> int:
+        return 0
+
+    def kernel_along(self, kernels: Kernels) -> Kernel:
+        walk = super().kernel_along(kernels)
+        assert isinstance(walk, Walk)
+        return Bridges(walk, self.lines.times)
+
+
+def _in_two(trend: SeparableTerms, count: int) -> WalkBridges:
+    """A walk with so many knots, evenly spread among its times."""
+    chosen = np.linspace(0, len(trend.times) - 1, count).round().astype(int)
+    knots, (units, times, loadings) = trend.times[chosen], trend.loads
+    numbers, _, shares = Intervals.of(knots, trend.times[times])
+    examples, last = np.unique(times, return_index=True)[1][chosen], shares == 1
+    lines = WalkLines(
+        trend.block, knots, Loads(units, numbers + last, loadings), shares * ~last, examples
+    )
+    return WalkBridges(trend.block, trend.times, trend.loads, lines)
 
 
 def times_along(block: UnitBlock, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
@@ -130,12 +201,21 @@ class TermSplit:
 
     @classmethod
     def of(cls, problem: Problem, most_rank: int) -> "TermSplit":
-        """The blocks of least rank are exact, up to this in all, if each has a few rows a knot."""
+        """The blocks of least rank are exact, up to this in all.
+
+        One that varies in space must have a few rows for each knot, or its neighbours do as well. A
+        trend that walks has a range that no neighbours span, so some of its times always are.
+        """
         low_rank: list[SeparableTerms] = []
         remainder, cells = [], len(problem.cells.rows)
         for each in sorted(separable_terms(problem), key=lambda each: each.rank):
-            if 3 * each.rank <= cells and each.rank + sum(x.rank for x in low_rank) <= most_rank:
+            left, is_trend = most_rank - sum(x.rank for x in low_rank), each.block.size == 1
+            left = max(left, _LEAST_KNOTS) if is_trend else left
+            if each.rank <= left and (is_trend or 3 * each.rank <= cells):
                 low_rank.append(each)
+            elif is_trend and each.walk_order:
+                remainder.append(bridges := _in_two(each, max(left // 2, _LEAST_KNOTS)))
+                low_rank.append(bridges.lines)
             else:
                 remainder.append(each)
         return cls(problem, low_rank, remainder)
@@ -146,16 +226,25 @@ class TermSplit:
 
     def design(self, observations: Observations) -> Design:
         """With a spare row. Nothing loads on a hidden cell."""
-        seen, count = observations.weights > 0, len(self.low_rank)
+        seen = observations.weights > 0
 
         def padded(loads: Loads) -> Loads:
             units, times = (np.append(each, 0).astype(np.int32) for each in loads[:2])
             return Loads(units, times, np.append(loads.loadings, 0) * seen)
 
-        knots, loadings = np.zeros((len(seen), count), np.int32), np.zeros((len(seen), count))
-        for k, each in enumerate(self.low_rank):
-            knots[:-1, k] = each.knots[0] + sum(x.rank for x in self.low_rank[:k])
-            loadings[:, k] = padded(each.loads).loadings
+        firsts = np.cumsum([0, *(each.rank for each in self.low_rank)])
+        pairs = [
+            (first + numbers, loadings)
+            for first, each in zip(firsts, self.low_rank, strict=False)
+            for numbers, loadings in each.on_knots
+        ]
+        knots, loadings = (
+            np.zeros((len(seen), len(pairs)), np.int32),
+            np.zeros((len(seen), len(pairs))),
+        )
+        for k, pair in enumerate(pairs):
+            knots[:-1, k], loadings[:-1, k] = pair
+        loadings *= seen[:, None]
         separable = [padded(each.loads) for each in self.remainder]
         return Design(separable, knots, loadings, observations.regression.columns * seen[:, None])
 
@@ -163,7 +252,7 @@ class TermSplit:
         """A side of the remainder with more units or times than this has no table, if it can."""
 
         def prepare(each: SeparableTerms, most: float) -> _Sides:
-            block, along = each.block, each.block.terms.along
+            block, along = each.block, each.kernel_along(kernels)
             factors = dict(block.factors(self.problem.terms))
             among_units = near_units = among_times = near_times = None
             if block.size > most and all(
@@ -175,10 +264,10 @@ class TermSplit:
                 }
             else:
                 among_units = block.kernels_among(self.problem.terms, kernels)
-            if along and len(each.times) > most and kernels(along).is_local:
-                near_times = kernels(along).locally(each.times)
+            if along and len(each.times) > most and along.is_local:
+                near_times = along.locally(each.times)
             elif along:
-                among_times = kernels(along).among(each.times)
+                among_times = along.among(each.times)
             return _Sides(block.terms, among_units, near_units, among_times, near_times)
 
         low_rank = [
@@ -214,4 +303,7 @@ class TermSplit:
                     labels, examples = combinations([rows.inputs[key]])
                     if (rows.places != rows.places[examples][labels]).any():
                         views[key] = np.column_stack([labels * np.ptp(points), points * axes])
-        return Geometry(scaling, points, list(views.values()))
+        # A trend has long ranges too.
+        trends = [x for x in self.remainder if x.block.size == 1 and not isinstance(x, WalkBridges)]
+        in_levels = bool(trends) or not scaling.is_network
+        return Geometry(scaling, points, list(views.values()), in_levels)

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from bayesaq.algebra.arrays import Array, jit, on_accelerator, solve_lower
+from bayesaq.algebra.regression import Normal
 from bayesaq.algebra.vecchia import factor, neighbours
 from bayesaq.algebra.vecchia.conjugate import MOST_ITERATIONS, conjugate_gradients
 from bayesaq.algebra.vecchia.covariance import BlockDiagonal, Design, SplitCovariance
@@ -74,6 +75,11 @@ class Arrangement:
         """Whether any cell is hidden."""
         return not self.observations.weights[:-1].all()
 
+    @property
+    def is_fold(self) -> bool:
+        """Whether neighbours serve only for hidden cells' variances, so that fewer will do."""
+        return self.hides and self.sizes.exact_solves
+
     @cached_property
     def design(self) -> Design:
         return self.split.design(self.observations)
@@ -125,11 +131,12 @@ class Arrangement:
         A patch that has lost too many cells to hiding gives way to patches of the others alone.
         """
         seen, everything = self.observations.weights > 0, np.arange(len(self.split.geometry.points))
-        size, left = self.sizes.patch_neighbours // 4, np.arange(len(points))
+        reach = self.sizes.patch_neighbours // (2 if self.is_fold else 1)
+        size, others = reach // 4, min(reach, max(len(everything) - reach // 4, 0))
+        left = np.arange(len(points))
         groups: list[tuple[np.ndarray, np.ndarray]] = []
-        others = min(self.sizes.patch_neighbours, max(len(everything) - size, 0))
         for cache, cells in ((self.shared, everything), (self.own, np.flatnonzero(seen))):
-            patches = cache("patches", partial(self._patches, cells, size))
+            patches = cache(("patches", size), partial(self._patches, cells, size))
             leaves = patches.tree.locate(points[left])
             order = np.argsort(leaves, kind="stable")
             touched, firsts = np.unique(leaves[order], return_index=True)
@@ -217,8 +224,8 @@ class BlockSystem:
         self.arrangement, self.parameters = arrangement, parameters
         self.covariance = arrangement.covariance(parameters)
         sizes = arrangement.sizes
-        is_fold = arrangement.hides and sizes.exact_solves  # It asks for no trend.
-        self._factorise(neighbours or (sizes.climbing_neighbours if is_fold else sizes.neighbours))
+        usual = sizes.climbing_neighbours if arrangement.is_fold else sizes.neighbours
+        self._factorise(neighbours or usual)
 
     def _factorise(self, neighbours: int) -> None:
         arrangement, self.neighbours = self.arrangement, neighbours
@@ -276,6 +283,12 @@ class BlockSystem:
     def posterior_roots(self) -> tuple[np.ndarray, np.ndarray]:
         """S and J: ``S' S`` is the covariance of the white values, and ``J J'`` that of F's."""
         return jax.device_get(_posterior_roots(*self.low_rank[:2]))
+
+    def coefficients(self, solved: Solved) -> Normal:
+        """Their posterior, given the solved data. Their white values come last."""
+        (mean, root), inverse = self.parameters.coefficients, self.posterior_roots[0]
+        last = slice(len(inverse) - root.shape[1], None)
+        return Normal(mean + root @ solved.white[last, 0], root @ inverse[last, last].T)
 
     @property
     def values(self) -> np.ndarray:

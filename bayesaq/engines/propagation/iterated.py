@@ -32,6 +32,8 @@ from bayesaq.runtime.resources import BoundedCache
 #: Sweeps stop once the rows' posteriors move by this many sds on average. Among so many rows, a few
 #: neighbours that contradict each other never settle.
 _SETTLED, _MOST_SWEEPS = 3e-3, 40
+#: The coefficients must have moved by under so many sds too.
+_DRIFT = 0.02
 #: The tolerance of the solves in such sweeps.
 _TOLERANCE = 1e-4
 #: Rows are matched so many at a time.
@@ -98,10 +100,18 @@ class IteratedPropagation(EngineWrapper):
 
         def converge() -> tuple[PseudoObservations, Matched]:
             solver, updated = self.given(self.pseudo).score(0), self.pseudo
+            before = np.inf
             for _ in range(_MOST_SWEEPS):
                 swept = self.sweep(solver, parameters, updated, _TOLERANCE)
                 updated = (matched := swept.matched(self.truth, parameters)).updated
-                if not matched.changes.mean() > _SETTLED:
+                # Slight moves of many rows, all one way, add up in the coefficients.
+                mean, root = solver.coefficients()
+                drift, before = (
+                    np.abs(mean - before) / (np.linalg.norm(root, axis=1) + 1e-300),
+                    mean,
+                )
+                drifts = np.isfinite(drift).all() and drift.max(initial=0) > _DRIFT
+                if not (matched.changes.mean() > _SETTLED or drifts):
                     break
             return swept.pseudo, matched
 
