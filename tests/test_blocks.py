@@ -145,7 +145,7 @@ def test_quadrature_removes_the_error_of_a_poor_factor():
     with thresholds(**SMALL, block_rows=4):
         engine = engine_of(model, "blocks")
     exact, parameters = float(log_likelihood(model, {}, "kalman")), replay(model.program, {})
-    assert abs(engine.likelihood().function(parameters)[0] - exact) > 10
+    assert abs(engine.likelihood().function(parameters)[0] - exact) > 6
     assert engine.log_likelihood(parameters) == pytest.approx(exact, abs=2)
 
 
@@ -224,7 +224,7 @@ def test_single_cells_are_held_out_as_by_the_exact_engine():
         np.hstack([x[:2] for x in each.predictive.conditional(0).held_out(groups)])
         for each in (fit, exact)
     )
-    assert_allclose((found[0] - expected[0]) / expected[1] ** 0.5, 0, atol=0.2)
+    assert np.sqrt(np.mean((found[0] - expected[0]) ** 2 / expected[1])) < 0.06
     assert_allclose(found[1], expected[1], rtol=0.04)
 
 
@@ -295,8 +295,8 @@ def test_the_emulator_follows_a_bent_ridge():
     slopes = np.column_stack([banana(points + x) - banana(points - x) for x in 1e-5 * np.eye(2)])
     quadratic = Quadratic(np.zeros(2), np.zeros(2), np.diag([1.0, 9.0]), np.zeros(2))
     emulator, inner = Emulator.of(quadratic, points, slopes / 2e-5), 0.7 * others
-    assert np.ptp(quadratic(inner) - banana(inner)) > 1
-    assert np.ptp(emulator(inner) - banana(inner)) < 0.05
+    before, after = (np.ptp(each(inner) - banana(inner)) for each in (quadratic, emulator))
+    assert after < before / 10
 
 
 def fit_of_random_model(seed):

@@ -78,11 +78,8 @@ class PatchConditional(Conditional[PatchQuery]):
         super().__init__(engine, parameters)
         self.arrangement, self.design, self.siblings = arrangement, arrangement.design, siblings
         system = self._system()
-        self.covariances, self.data, self.solved = (
-            system.covariance,
-            system.data,
-            system.solve(system.data),
-        )
+        self.covariances, self.data = system.covariance, system.data
+        self.solved = system.solve(system.data)
         self.root = BlockDiagonal(jax.device_get(system.low_rank.root.blocks))
         #: S and J: ``S' S`` is the posterior covariance of the white values, and ``J = L S'``.
         self.inverse, self.spread = system.posterior_roots
@@ -100,8 +97,8 @@ class PatchConditional(Conditional[PatchQuery]):
 
     def _keep(self, query: PatchQuery, name: str, make: Callable[[], Kept]) -> Kept:
         """Batches of draws come one after another, and share all that is not random."""
-        if query.kept.get(name, (None,))[0] is not self.parameters:
-            query.kept[name] = self.parameters, make()
+        if query.kept.get(name, (None,))[0] is not self:
+            query.kept[name] = self, make()
         return cast("Kept", query.kept[name][1])
 
     def coefficients(self) -> Normal:

@@ -155,7 +155,7 @@ class PatchQuery(Query):
             }
             for group in (arrangement.split.low_rank, arrangement.split.remainder)
         )
-        #: What a conditional has last worked out for these rows, with its hyperparameters.
+        #: What a conditional has last worked out for these rows, with that conditional.
         self.kept: dict[str, tuple[object, object]] = {}
 
     @cached_property

@@ -93,7 +93,8 @@ class _Work:
         rest = self.cells * (1.2e-7 + 2e-9 * self.split.problem.coefficients)
         # Vecchia's factor is the nearer to exact, the fewer the units.
         iterations = np.clip(self.grids[:, 0].max(initial=1) ** 0.4, 3, 12)
-        iterations *= self.hardness
+        # Counts are too noisy for that to show.
+        iterations *= self.hardness ** (0.3 if self.split.problem.family.discrete else 1)
         return iterations * (5e-5 + product + rest + 1e-9 * self.split.rank**2)
 
     def step(self, neighbours: int, simulations: int | None) -> float:
@@ -218,7 +219,8 @@ def offer(problem: Problem, limits: Thresholds, dimension: int) -> Offer:
     seconds = _COMPILING * (1.5 if sweeps else 1) + 1.2e-5 * work.cells
     seconds += conditioning * (1 if thinning.rule == "mean" else thinning.points)
     if dimension:
-        seconds += (_STEPS + _FORESEEN * points) * (step + sizes.sweeps * sweep) + 0.7 * final
+        steps = _STEPS * work.hardness ** (0.25 * exact)
+        seconds += (steps + _FORESEEN * points) * (step + sizes.sweeps * sweep) + 0.7 * final
     tabled = [size for size in work.grids[:, 0] if size <= work.tabled]
     return Offer(
         Cost(passing + work.woodbury + work.tables, work.memory(sizes.neighbours, exact)),

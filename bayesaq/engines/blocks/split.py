@@ -63,7 +63,8 @@ class SeparableTerms:
 
     def kernel_along(self, kernels: Kernels) -> Kernel | None:
         """That of its factor on the axis."""
-        return self.block.terms.along and kernels(self.block.terms.along)
+        along = self.block.terms.along
+        return None if along is None else kernels(along)
 
 
 @dataclass(frozen=True, eq=False)
@@ -207,7 +208,8 @@ class TermSplit:
         trend that walks has a range that no neighbours span, so some of its times always are.
         """
         low_rank: list[SeparableTerms] = []
-        remainder, cells = [], len(problem.cells.rows)
+        remainder: list[SeparableTerms] = []
+        cells = len(problem.cells.rows)
         for each in sorted(separable_terms(problem), key=lambda each: each.rank):
             left, is_trend = most_rank - sum(x.rank for x in low_rank), each.block.size == 1
             left = max(left, _LEAST_KNOTS) if is_trend else left
