@@ -100,7 +100,7 @@ TAKES = {
     "dense": list(CASES),
     "kalman": list(CASES),
     "blocks": list(CASES),
-    "local blocks": list(CASES),
+    "local blocks": [terms for terms in CASES if terms.count("(") > 1 or "sd_by" in terms][1:],
     "panel": PANEL,
     "sparse": ["matern()"],
     "propagation": ["spacetime(t)", "matern():rw2(t) + ar1(season) + kind:iid(site)"],

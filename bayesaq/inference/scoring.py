@@ -144,7 +144,7 @@ class _Climber:
 
         The bias is in the score's own sds, so that it fades with a variance that nears zero.
         """
-        history, far = None, True
+        history, far, longest, before = None, True, _LONGEST, 0 * position
         for _ in range(_MOST_STEPS):
             self.move(position, FAR if far else _FAIR)
             score = self.score.gradient(simulations)
@@ -154,7 +154,7 @@ class _Climber:
             score -= bias * _score_sds(information)
             last, damping = quadratic_at(position, score, information, self.are_sds), 0.0
             mode = posterior_mode(self.priors, last)
-            while np.abs(mode.position - position).max() > _LONGEST:
+            while np.abs(mode.position - position).max() > longest:
                 damping = 4 * damping + 0.5
                 mode = posterior_mode(self.priors, last, damping)
             newton = mode.position - position
@@ -165,6 +165,9 @@ class _Climber:
             if max(map(mode.distance, (position, mode.position + step))) < near and not damping:
                 return last, True
             position, far = position + step, np.abs(step).max() > 0.15
+            # A long step that undoes the last one has overshot.
+            swings = far and step @ before < -0.7 * np.linalg.norm(step) * np.linalg.norm(before)
+            longest, before = np.abs(step).max() / 2 if swings else min(2 * longest, _LONGEST), step
             history = (newton, step) if mode.distance(last.centre) < 5 else None
             information = information * np.outer(last.jacobian(position), last.jacobian(position))
         return last, False

@@ -81,11 +81,6 @@ class _Work:
         return np.reshape(shapes, (-1, 2)).astype(float)
 
     @property
-    def hardness(self) -> float:
-        """How much poorer the factor is for random walks, whose memory outlasts any neighbours."""
-        return 3.0 ** max((each.walk_order for each in self.split.remainder), default=0)
-
-    @property
     def solving(self) -> float:
         """An exact solve of one column."""
         sides, cells = self.grids.sum(axis=1), self.grids.prod(axis=1)
@@ -93,8 +88,8 @@ class _Work:
         rest = self.cells * (1.2e-7 + 2e-9 * self.split.problem.coefficients)
         # Vecchia's factor is the nearer to exact, the fewer the units.
         iterations = np.clip(self.grids[:, 0].max(initial=1) ** 0.4, 3, 12)
-        # Counts are too noisy for that to show.
-        iterations *= self.hardness ** (0.3 if self.split.problem.family.discrete else 1)
+        # Counts are too noisy for a poor factor to show.
+        iterations *= self.split.hardness ** (0.3 if self.split.problem.family.discrete else 1)
         return iterations * (5e-5 + product + rest + 1e-9 * self.split.rank**2)
 
     def step(self, neighbours: int, simulations: int | None) -> float:
@@ -147,7 +142,7 @@ def _arrange(problem: Problem, limits: Thresholds, dimension: int) -> tuple[_Wor
     slowest = limits.exact_solves_to_slowdown * local.step(2 * rows, None) + 0.1
     exact = bool(
         whole.grids.max(initial=0) <= limits.most_tabled
-        and whole.step(2 * rows, 4) < slowest * whole.hardness
+        and whole.step(2 * rows, 4) < slowest * split.hardness
     )
     work = whole if exact else local
     while rows < _MOST_ROWS and work.passing(4 * rows) < limits.block_pass_seconds:
@@ -219,7 +214,7 @@ def offer(problem: Problem, limits: Thresholds, dimension: int) -> Offer:
     seconds = _COMPILING * (1.5 if sweeps else 1) + 1.2e-5 * work.cells
     seconds += conditioning * (1 if thinning.rule == "mean" else thinning.points)
     if dimension:
-        steps = _STEPS * work.hardness ** (0.25 * exact)
+        steps = _STEPS * work.split.hardness ** (0.25 * exact)
         seconds += (steps + _FORESEEN * points) * (step + sizes.sweeps * sweep) + 0.7 * final
     tabled = [size for size in work.grids[:, 0] if size <= work.tabled]
     return Offer(

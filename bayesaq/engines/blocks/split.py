@@ -26,6 +26,8 @@ from bayesaq.programs.parameters import Parameters, Term
 
 #: A walk with more times than the rank allows is exact at no fewer of them than this.
 _LEAST_KNOTS = 300
+#: Neighbours span about so many times.
+_REMEMBERED = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -225,6 +227,12 @@ class TermSplit:
     @property
     def rank(self) -> int:
         return sum(each.rank for each in self.low_rank)
+
+    @property
+    def hardness(self) -> float:
+        """How much poorer the factor is for random walks, whose memory outlasts any neighbours."""
+        orders = (x.walk_order for x in self.remainder if len(x.times) > _REMEMBERED)
+        return 3.0 ** max(orders, default=0)
 
     def design(self, observations: Observations) -> Design:
         """With a spare row. Nothing loads on a hidden cell."""
