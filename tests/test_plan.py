@@ -70,7 +70,7 @@ def test_a_fits_model_gives_the_same_fit_again(short_fit):
 def test_more_data_and_more_draws_are_expected_to_take_longer():
     small, large = (aq.Model("z ~ exponential()", pinned.network(n, 1, 1)) for n in (100, 1000))
     assert small.plan().seconds < large.plan().seconds < large.plan(draws=20_000).seconds
-    assert large.plan(method="mode").seconds < large.plan().seconds
+    assert large.plan(method="mode").seconds < large.plan(method="independence").seconds
     assert small.plan().gigabytes < large.plan().gigabytes
 
 

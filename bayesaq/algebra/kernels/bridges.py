@@ -72,7 +72,7 @@ class Bridges(_PartOfWalk):
         return Partial(constant, at.bridge(at, self.walk.order > 1))
 
 
-class Lines(_PartOfWalk):
+class Chords(_PartOfWalk):
     """The straight lines. Beyond the knots, it is the walk itself."""
 
     def _ends(self, times: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:

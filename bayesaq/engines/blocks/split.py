@@ -12,7 +12,7 @@ from jax.tree_util import Partial
 
 from bayesaq.algebra.arrays import Array
 from bayesaq.algebra.kernels.base import Kernel, Local, Prepared
-from bayesaq.algebra.kernels.bridges import Bridges, Intervals, Lines
+from bayesaq.algebra.kernels.bridges import Bridges, Chords, Intervals
 from bayesaq.algebra.kernels.temporal import Walk
 from bayesaq.algebra.vecchia.covariance import Design, Loads, Side, SplitCovariance, Tabled
 from bayesaq.algebra.vecchia.neighbours import Geometry, Scaling
@@ -89,7 +89,7 @@ class WalkLines(SeparableTerms):
     def kernel_along(self, kernels: Kernels) -> Kernel:
         walk = super().kernel_along(kernels)
         assert isinstance(walk, Walk)
-        return Lines(walk, self.times)
+        return Chords(walk, self.times)
 
 
 @dataclass(frozen=True, eq=False)

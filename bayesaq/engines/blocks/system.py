@@ -27,6 +27,8 @@ from bayesaq.runtime.resources import BoundedCache
 _BATCH_ENTRIES, _ACCELERATOR_ENTRIES = 80_000, 40_000_000
 #: A patch serves while this share of its cells is not hidden.
 _LEAST_SEEN = 0.7
+#: From so many cells, folds make do with fewer neighbours.
+_MANY_CELLS = 20_000
 #: A solve that takes so many iterations calls for more neighbours.
 _PATIENCE = 300
 #: The root mean square of a solve's standardised residuals, if predictions are to rest on it.
@@ -78,7 +80,7 @@ class Arrangement:
     @property
     def is_fold(self) -> bool:
         """Whether neighbours serve only for hidden cells' variances, so that fewer will do."""
-        return self.hides and self.sizes.exact_solves
+        return self.hides and self.sizes.exact_solves and len(self.design.columns) > _MANY_CELLS
 
     @cached_property
     def design(self) -> Design:

@@ -92,7 +92,7 @@ class PanelEngine(SeparableEngine):
             and 2 * points * columns * cost.seconds < thresholds.panel_mixes_to_seconds
         )
         _, few, many, around = simulations.score
-        moves = _STEPS + around
+        moves = _STEPS + around / 2  # The emulator seldom needs all its points.
         solves = moves * (columns + few) + _STEPS * dimension / 2 + many
         # A climb's solves are rough, and the fewer the gaps, the fewer iterations they take.
         gaps = max(1 - len(panel.slots) / panel.size, 0)
