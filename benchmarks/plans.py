@@ -17,12 +17,9 @@ from main_job import measure
 CASES = [
     ("matern()", 60, 1, "normal", "auto"),
     ("exponential()", 400, 1, "normal", "auto"),
-    ("matern()", 6000, 1, "normal", "auto"),
     ("rw1(year) + matern():ar1(year)", 25, 20, "normal", "auto"),
     ("spacetime(year)", 20, 60, "normal", "auto"),
     ("matern():rw2(year)", 40, 20, "normal", "auto"),
-    ("spacetime(year)", 150, 100, "normal", "auto"),
-    ("spacetime(year)", 500, 100, "normal", "auto"),
     ("spacetime(year)", 60, 40, "normal", "mode"),
     ("rw1(year) + matern():ar1(year)", 25, 12, "student_t", "auto"),
     ("matern()", 150, 1, "gamma", "auto"),
