@@ -187,7 +187,7 @@ def test_too_few_neighbours_are_noticed():
 
 def test_folds_are_near_their_refits_and_never_see_their_own_readings():
     fit, exact, _ = posteriors(network, False)
-    found, expected = (aq.cross_validate(each, n_folds=5) for each in (fit, exact))
+    found, expected = (aq.cross_validate(x, n_folds=5, refit=x is exact) for x in (fit, exact))
     assert set(found.folds["method"]) == {"stepped"}
     assert_near(found.predictions, expected.predictions, 0.15, 0.05)
 
