@@ -30,13 +30,13 @@ from bayesaq.algebra.vecchia.covariance import BlockDiagonal, Design, SplitCovar
 _NO_KNOT = np.iinfo(np.int32).max
 
 
-def knots_of(design: Design, rows: np.ndarray, width: int = 0) -> np.ndarray:
+def knots_of(design: Design, rows: np.ndarray) -> np.ndarray:
     """For each list of rows, the distinct knots that they load on, padded to one width."""
     loaded = np.where(design.knot_loadings[rows] != 0, design.knots[rows], _NO_KNOT)
     knots = np.sort(loaded.reshape(len(rows), -1), axis=1)
     knots[:, 1:][knots[:, 1:] == knots[:, :-1]] = _NO_KNOT
     knots.sort(axis=1)
-    return knots[:, : max(width, -(-(knots < _NO_KNOT).sum(axis=1).max() // 8) * 8)]
+    return knots[:, : -(-(knots < _NO_KNOT).sum(axis=1).max() // 8) * 8]
 
 
 class RowBlocks(NamedTuple):
