@@ -18,8 +18,9 @@ from bayesaq.prediction.averages import Averages
 from bayesaq.preferential import sampler
 from bayesaq.preferential.choices import SitingChoices
 from bayesaq.preferential.program import FieldPosterior
+from bayesaq.programs.parameters import Parameters
 from bayesaq.programs.running import replay_each
-from bayesaq.runtime.resources import threaded, workers_for
+from bayesaq.runtime.resources import after_the_first, workers_for
 
 POINTS = 40
 #: The points are shifted, up to so many times, while a pilot chain visits effectively so few.
@@ -52,29 +53,25 @@ class HyperLayout:
         self.values = origins.values.copy()  # These stay only where a point has no weight.
         np.copyto(self.values, points.values, where=np.isfinite(log_weights)[:, None])
 
-        size = len(averages.places)
-        means, self.sds = np.empty((len(sources), size), np.float32), np.empty(len(sources))
-        roots = np.empty((len(sources), size, size), np.float32)
-
-        def factor(point: int) -> None:
-            parameters = replay_each(model.program, self.values[[point]])[0]
+        def factor(parameters: Parameters) -> FieldPosterior:
             (mean, root), sd = averages.posterior(naive.inference.engine.condition(parameters))
-            means[point], roots[point], self.sds[point] = mean / sd, root / sd, sd
+            scaled = (np.divide(x, sd, dtype=np.float32) for x in (mean, root))
+            return jax.device_put(FieldPosterior(*scaled, np.float64(sd / usual_sd)))
 
-        factor(0)  # The first fills the caches that the threads then share.
-        list(threaded(factor, range(1, len(sources)), workers_for(0, 60 * size**2)))
-        fields = FieldPosterior(means, roots, self.sds / usual_sd)
-        self.points = jax.device_put(sampler.HyperPoints(log_weights, fields))
+        workers = workers_for(0, 60 * len(averages.places) ** 2)
+        fields = list(after_the_first(factor, replay_each(model.program, self.values), workers))
+        self.sds = usual_sd * np.array([float(each.sd) for each in fields])
+        self.points = sampler.HyperPoints(np.exp(log_weights), fields)
 
 
 def lay_out(
-    naive: Fit, averages: Averages, usual_sd: float, choices: SitingChoices, key: jax.Array
+    naive: Fit, averages: Averages, usual_sd: float, choices: SitingChoices, rng: np.random.Generator
 ) -> HyperLayout:
     """Points around the joint posterior, centred on where pilot chains go."""
     shift = np.zeros(naive.inference.positions.shape[1])
     for _ in range(_MOST_SHIFTS):
         layout = HyperLayout(naive, averages, usual_sd, shift)
-        pilot = sampler.chain(layout.points, choices, key)
+        pilot = sampler.chain(layout.points, choices, rng)
         visits = np.concatenate([next(pilot)["point"] for _ in range(_PILOT_CHUNKS)])
         visits = visits[sampler.CHUNK :]
         effectively_visited = len(visits) ** 2 / (np.bincount(visits) ** 2).sum()

@@ -32,7 +32,7 @@ _KEPT = 40
 #: The Monte Carlo standard error of the probability of a preference: what chains run for, and the
 #: most that counts as converged.
 _WANTED_ERROR, _MOST_ERROR = 0.018, 0.02
-_SCALARS = ("preference", "retention", "staying", "clustering_sd", "clustering_range")
+_SCALARS = ("preference", "retention", "staying")
 
 
 def check_siting(
@@ -81,8 +81,9 @@ def _reweighted(raw: Samples, layout: HyperLayout, usual_sd: float) -> Samples:
 def _parameters(samples: Samples, layout: HyperLayout, domain: SitingDomain) -> Samples:
     """The siting's parameters, in the units of the field and of the covariates."""
     values = {name: samples[name].astype(float) for name in _SCALARS if name in samples}
-    if "clustering_sd" in values:
-        values["clustering_sd"] = np.abs(values["clustering_sd"])
+    if "clustering_sd" in samples:
+        values["clustering_sd"] = np.abs(samples["clustering_sd"])
+        values["clustering_range"] = np.exp(samples["log_clustering_range"])
     for name in {"preference", "retention"} & set(values):
         values[name] /= layout.sds[samples["point"]]
     for index, (name, scale) in enumerate(domain.scales.items()):
@@ -196,11 +197,11 @@ def preferential_fit(
             _parameters(samples, layout, domain)
         )
 
-    first, *keys = jax.random.split(jax.random.key(seed), chains + 1)
+    first, *generators = np.random.default_rng(seed).spawn(chains + 1)
     choices, total = jax.device_put(choices), sampler.WARM_UP + (draws or _USUAL_DRAWS)
     with blas_threads(0), bar("Sampling the joint model", total) as advance:
         layout = lay_out(naive, averages, usual_sd, choices, first)
-        raw = sampler.run_chains(layout.points, choices, keys, draws, enough, advance)
+        raw = sampler.run_chains(layout.points, choices, generators, draws, enough, advance)
     sampled = _reweighted(raw, layout, usual_sd)
 
     problems = []

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpyro
-from numpyro.distributions import Laplace, LogNormal, Normal, StudentT
+from numpyro.distributions import Laplace, Normal, StudentT
 
 from bayesaq.algebra.arrays import Array
 from bayesaq.preferential import shrinkage
@@ -45,7 +45,7 @@ def _clustering_field(cells: QuadratureCells) -> Array:
     It is the Hilbert-space approximation of Solin and Särkkä (2020): a sum of cosines, weighted by
     the root of the spectral density.
     """
-    range_ = numpyro.sample("clustering_range", LogNormal(jnp.log(cells.width / 4), 0.7))
+    range_ = jnp.exp(numpyro.sample("log_clustering_range", Normal(jnp.log(cells.width / 4), 0.7)))
     amplitudes = (1 / (8 / range_**2 + cells.frequencies)).at[0, 0].set(0)
     amplitudes = (amplitudes / jnp.linalg.norm(amplitudes)).astype(jnp.float32)
     along_x, along_y = cells.waves

@@ -1,27 +1,29 @@
-"""Sampling the joint model, by Hamiltonian Monte Carlo within Gibbs.
+"""Sampling the joint model, by split Hamiltonian Monte Carlo within Gibbs.
 
 HMC (Neal 2011, *Handbook of Markov Chain Monte Carlo*, chapter 5) moves the siting's parameters and
-z, where the field is ``mean + root @ z``: a non-centred parametrisation. Each value of the
-hyperparameters costs a Cholesky factor of the field, so they move among a few dozen weighted
-points, whose factors are worked out once. That is an independence Metropolis step. It proposes a
-point by its weight, and accepts it with probability
+z, where the field is ``mean + root @ z``: a non-centred parametrisation. A few dozen sites leave
+most of the thousand entries of z near their standard normal prior. Under that prior alone the
+dynamics are a rotation, which split HMC follows exactly (Shahbaba, Lan, Johnson and Neal 2014,
+*Statistics and Computing* 24). So only the rest of the energy limits its step, while the number of
+dimensions would limit a leapfrog's.
+
+Each value of the hyperparameters costs a Cholesky factor of the field, so they move among a few
+dozen weighted points, whose factors are worked out once. That is an independence Metropolis step.
+It proposes a point by its weight, and accepts it with probability
 
     min(1, exp(energy(z | current point) - energy(z | proposed point))).
 """
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.flatten_util import ravel_pytree
 from numpyro import handlers
-from numpyro.distributions import Distribution
-from numpyro.infer import util
-from numpyro.infer.hmc import HMCState, hmc
+from numpyro.infer.util import log_density
 
 from bayesaq.algebra.arrays import Array, jit
 from bayesaq.preferential.choices import SitingChoices
@@ -32,24 +34,31 @@ from bayesaq.runtime.resources import threaded, workers_for
 
 #: Arrays by name, with draws along the first axis, or chains and then draws along the first two.
 Samples: TypeAlias = dict[str, np.ndarray]
-#: HMC's state, and the index of the hyperparameters' point.
-_State: TypeAlias = tuple[HMCState, Array]
+#: Positions or momenta, by the name of the program's variable.
+_Variables: TypeAlias = dict[str, Array]
+_Phase: TypeAlias = tuple[_Variables, _Variables]
 
 WARM_UP = 150
 CHUNK = 50
 MOST_DRAWS = 15_000
-_PROPOSALS = 4
+_PROPOSALS = 2
 #: The bounds of a trajectory's random length. NUTS would often miss the U-turn of so many
 #: directions that share one period, and run eight times as long.
 _LENGTHS, _MOST_STEPS = (1.2, 4.5), 100
 #: The bounds of a random factor on the step size (Neal 2011). The posterior is stiffer where the
 #: siting's own field is strong, and a step that was adapted elsewhere would stick there.
 _STEP_FACTORS = 0.4, 1.2
-#: The inverse mass. Most variables stay near their priors; the rest are narrow given the fields.
+_FIRST_STEP, _ACCEPTANCE = 0.2, 0.8
+#: A trajectory that gains so much energy has diverged.
+_DIVERGENCE = 1000
+#: The variables whose prior is standard normal.
+_WHITE = ("field", "waves")
+#: The inverse masses of the others, which are narrow given the fields.
 _INVERSE_MASS = {
-    "field": 1.0,
-    "waves": 1.0,
-    "clustering_range": 0.3,
+    "preference": 0.05,
+    "clustering_sd": 0.05,
+    "log_clustering_range": 0.3,
+    "effects": 0.05,
     "retention": 0.2,
     "staying": 0.2,
 }
@@ -58,125 +67,113 @@ _INVERSE_MASS = {
 class HyperPoints(NamedTuple):
     """The field given the readings, under each value of the hyperparameters."""
 
-    log_weights: Array
-    fields: FieldPosterior  #: stacked
-
-    def field(self, point: Array) -> FieldPosterior:
-        return FieldPosterior(*(each[point] for each in self.fields))
+    weights: np.ndarray
+    #: They are not stacked, since compiled code would copy a factor to take it from a stack.
+    fields: Sequence[FieldPosterior]
 
 
-def _latent_priors(field: FieldPosterior, choices: SitingChoices) -> dict[str, Distribution]:
-    """The prior of each of the program's latent variables."""
+@jit
+def _prior_means(field: FieldPosterior, choices: SitingChoices) -> _Variables:
     with RUNNING:
         centred = handlers.substitute(
             siting, substitute_fn=lambda site: site["fn"].mean if is_latent(site) else None
         )
         trace = handlers.trace(centred).get_trace(field, choices)
-    return {name: site["fn"] for name, site in trace.items() if is_latent(site)}
+    return {name: site["value"] for name, site in trace.items() if is_latent(site)}
 
 
-def _scale_step(state: HMCState, factor: Array) -> HMCState:
-    adapted = state.adapt_state
-    return state._replace(adapt_state=adapted._replace(step_size=factor * adapted.step_size))
+def _energy(position: _Variables, field: FieldPosterior, choices: SitingChoices) -> Array:
+    """The negative log density, without the white variables' prior."""
+    with RUNNING:
+        rest = handlers.block(handlers.substitute(siting, position), hide=_WHITE)
+        return -log_density(rest, (field, choices), {}, {})[0]
 
 
-@jit
-def _advance(
-    points: HyperPoints, choices: SitingChoices, key: Array, carry: _State
-) -> tuple[_State, dict[str, Array]]:
-    """Take a chain `CHUNK` steps further."""
-    state, point = carry
-    initialise, step, energy, values = _kernels(points, choices)
-    initialise(key)  # NumPyro's `step` works only after this has run.
-
-    def propose(
-        current: tuple[Array, Array], key: Array, z: Array
-    ) -> tuple[tuple[Array, Array], None]:
-        choose, accept = jax.random.split(key)
-        other = jax.random.categorical(choose, points.log_weights)
-        potential = energy(points.field(other))(z)
-        current_point, current_potential = current
-        accepted = potential - current_potential < jax.random.exponential(accept)
-        point = jnp.where(accepted, other, current_point)
-        return (point, jnp.where(accepted, potential, current_potential)), None
-
-    def iterate(carry: _State, key: Array) -> tuple[_State, dict[str, Array]]:
-        state, point = carry
-        timing, stepping, keys = jax.random.split(key, 3)
-        current = point, energy(points.field(point))(state.z)
-        keys = jax.random.split(keys, _PROPOSALS)
-        point = jax.lax.scan(partial(propose, z=state.z), current, keys)[0][0]
-
-        field = points.field(point)
-        potential, gradient = jax.value_and_grad(energy(field))(state.z)
-        length = jax.random.uniform(timing, (), float, *_LENGTHS)
-        factor = jax.random.uniform(stepping, (), float, *_STEP_FACTORS)
-        factor = jnp.where(state.i < WARM_UP, 1.0, factor)
-        state = _scale_step(state, factor)
-        length = jnp.minimum(length, _MOST_STEPS * state.adapt_state.step_size)
-        state = state._replace(
-            potential_energy=potential, z_grad=gradient, trajectory_length=length
-        )
-        state = _scale_step(step(state, model_args=(field,)), 1 / factor)
-        extras = {"point": point, "diverging": state.diverging, "n_steps": state.num_steps}
-        return (state, point), values(state.z) | extras
-
-    return jax.lax.scan(iterate, (state, point), jax.random.split(key, CHUNK))
+_compiled_energy = jit(_energy)
 
 
-def _kernels(points: HyperPoints, choices: SitingChoices) -> tuple[Callable, ...]:
-    """HMC's start and step, the energy, and the named values, for one unconstrained vector."""
-    priors = _latent_priors(points.field(0), choices)
-    transforms = {name: util.biject_to(prior.support) for name, prior in priors.items()}
-    centre, unravel = ravel_pytree(
-        {name: transforms[name].inv(1.0 * prior.mean) for name, prior in priors.items()}
-    )
-    variances = {
-        name: jnp.full(prior.shape(), _INVERSE_MASS.get(name, 0.05))
-        for name, prior in priors.items()
-    }
-    inverse_mass = ravel_pytree(variances)[0]
+def _speed(name: str) -> float:
+    """How fast a variable moves for a unit of standard normal momentum."""
+    return 1.0 if name in _WHITE else math.sqrt(_INVERSE_MASS[name])
 
-    def energy(field: FieldPosterior) -> Callable[[Array], Array]:
-        def at(z: Array) -> Array:
-            with RUNNING:
-                return util.potential_energy(siting, (field, choices), {}, unravel(z))
 
-        return at
+def _flow(position: _Variables, momentum: _Variables, time: Array) -> _Phase:
+    """The exact dynamics without `_energy`: white variables rotate, and the others drift."""
+    position, momentum, cos, sin = dict(position), dict(momentum), jnp.cos(time), jnp.sin(time)
+    for name, x in position.items():
+        p = momentum[name]
+        if name in _WHITE:
+            position[name], momentum[name] = cos * x + sin * p, cos * p - sin * x
+        else:
+            position[name] = x + time * _speed(name) * p
+    return position, momentum
 
-    start, step = hmc(potential_fn_gen=energy, algo="HMC")
 
-    def initialise(key: Array) -> HMCState:
-        return start(
-            centre + jnp.sqrt(inverse_mass) * jax.random.normal(key, centre.shape),
-            WARM_UP,
-            step_size=0.1,
-            inverse_mass_matrix=inverse_mass,
-            adapt_mass_matrix=False,
-            model_args=(points.field(0),),
-            rng_key=key,
-        )
-
-    def values(z: Array) -> dict[str, Array]:
-        draw = {name: transforms[name](x) for name, x in unravel(z).items() if name != "waves"}
-        return draw | {"field": draw["field"].astype(jnp.float32)}
-
-    return initialise, step, energy, values
+def _conserved(position: _Variables, momentum: _Variables) -> Array:
+    """The part of the Hamiltonian that `_flow` conserves."""
+    white = [x for name, x in position.items() if name in _WHITE]
+    return sum((x**2).sum() for x in [*white, *momentum.values()]) / 2
 
 
 @jit
-def _start(points: HyperPoints, choices: SitingChoices, key: Array) -> _State:
-    state = _kernels(points, choices)[0](key)
-    return state, jax.random.categorical(key, points.log_weights)
+def _trajectory(
+    start: _Phase, step: Array, steps: Array, field: FieldPosterior, choices: SitingChoices
+) -> tuple[_Variables, Array]:
+    """Where it ends, and the rise in `_conserved`. A step is half a flow, a kick, and the rest."""
+
+    def take_step(_: Array, phase: _Phase) -> _Phase:
+        position, momentum = _flow(*phase, step / 2)
+        slopes = jax.grad(_energy)(position, field, choices)
+        momentum = {name: p - step * _speed(name) * slopes[name] for name, p in momentum.items()}
+        return _flow(position, momentum, step / 2)
+
+    end = jax.lax.fori_loop(0, steps, take_step, start)
+    return end[0], _conserved(*end) - _conserved(*start)
 
 
-def chain(points: HyperPoints, choices: SitingChoices, key: Array) -> Iterator[Samples]:
-    """An endless chain, `CHUNK` draws at a time, the first `WARM_UP` of which adapt its steps."""
-    carry = _start(points, choices, key)
+def _draws(points: HyperPoints, choices: SitingChoices, rng: np.random.Generator) -> Iterator[dict]:
+    """An endless chain, whose first `WARM_UP` draws adapt its step by Robbins-Monro updates."""
+
+    def energy_at(position: _Variables, point: int) -> float:
+        return float(_compiled_energy(position, points.fields[point], choices))
+
+    centres = jax.device_get(_prior_means(points.fields[0], choices))
+    position = {name: rng.normal(x, _speed(name), x.shape) for name, x in centres.items()}
+    position, point = jax.device_put(position), rng.choice(len(points.fields), p=points.weights)
+    energy, usual_step = energy_at(position, point), _FIRST_STEP
+    for number in itertools.count():
+        for other in rng.choice(len(points.fields), _PROPOSALS, p=points.weights):
+            if (proposed := energy_at(position, other)) - energy < rng.exponential():
+                point, energy = other, proposed
+
+        step = usual_step * (1 if number < WARM_UP else rng.uniform(*_STEP_FACTORS))
+        steps = min(math.ceil(rng.uniform(*_LENGTHS) / step), _MOST_STEPS)
+        momentum = {name: rng.standard_normal(x.shape) for name, x in centres.items()}
+        end, rise = _trajectory((position, momentum), step, steps, points.fields[point], choices)
+        proposed = energy_at(end, point)
+        error = float(rise) + proposed - energy if math.isfinite(proposed) else math.inf
+        if error < rng.exponential():
+            position, energy = end, proposed
+        if number < WARM_UP:
+            surplus = math.exp(-max(error, 0)) - _ACCEPTANCE
+            usual_step = min(usual_step * math.exp(2 * surplus / (number + 5) ** 0.75), 1.0)
+        yield {
+            **{name: x for name, x in position.items() if name != "waves"},
+            "field": np.asarray(position["field"], np.float32),
+            "point": point,
+            "diverging": error > _DIVERGENCE,
+            "n_steps": steps,
+        }
+
+
+def chain(
+    points: HyperPoints, choices: SitingChoices, rng: np.random.Generator
+) -> Iterator[Samples]:
+    """An endless chain, `CHUNK` draws at a time."""
+    draws = _draws(points, choices, rng)
     while True:
-        key, own = jax.random.split(key)
-        carry, draws = _advance(points, choices, own, carry)
-        yield jax.device_get(draws)
+        chunk = list(itertools.islice(draws, CHUNK))
+        yield {name: np.array([np.asarray(each[name]) for each in chunk]) for name in chunk[0]}
 
 
 def _concatenate(rounds: list[list[Samples]], without: str = "") -> Samples:
@@ -191,13 +188,13 @@ def _concatenate(rounds: list[list[Samples]], without: str = "") -> Samples:
 def run_chains(
     points: HyperPoints,
     choices: SitingChoices,
-    keys: Sequence[jax.Array],
+    generators: Sequence[np.random.Generator],
     draws: int | None,
     enough: Callable[[Samples], bool],
     advance: Advance,
 ) -> Samples:
-    """Run a chain for each key, for so many draws, or else until they are ``enough``."""
-    chains = [chain(points, choices, key) for key in keys]
+    """Run a chain for each generator, for so many draws, or else until they are ``enough``."""
+    chains = [chain(points, choices, rng) for rng in generators]
     rounds, skipped = [], WARM_UP // CHUNK
     for number in range(skipped + math.ceil((draws or MOST_DRAWS) / CHUNK)):
         rounds.append(list(threaded(next, chains, workers_for(0, 1))))
