@@ -280,3 +280,20 @@ def test_days_go_by_the_offsets_that_are_written():
         days = aq.average(each, "day")
         assert list(days["value"]) == list(days["time"].dt.day) == [24, 25, 26, 27, 28]
     assert list(aq.read_monitors(table)["time"]) == list(times)
+
+
+@given(st.integers(0, 999), st.sampled_from(["day", "month"]))
+def test_neither_the_order_of_rows_nor_shared_points_matter(seed, period):
+    sites = [hours(seed + k, 0.1, 3).assign(site=k, lon=k + 5.0, lat=50.0) for k in range(3)]
+    table = aq.read_monitors(pd.concat(sites).sort_values(["site", "time"], ignore_index=True))
+    expected = aq.average(table, period, incomplete="keep")
+    own_points = table.set_geometry(table.translate())
+    for other in (table.sort_values("time"), table.sample(frac=1, random_state=seed), own_points):
+        pd.testing.assert_frame_equal(aq.average(other, period, incomplete="keep"), expected)
+
+
+def test_nullable_columns_with_gaps_still_describe_their_instruments():
+    table = readings(YEAR, lon=5.0, lat=50.0)
+    table = pd.concat([table.assign(site=1), table.assign(site=None, lon=6.0)])
+    found = aq.average(table.astype({"site": "Int64"}))
+    assert found["site"].tolist() == [pd.NA, 1]

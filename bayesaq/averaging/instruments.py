@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from bayesaq.data.columns import combinations, match_column
+from bayesaq.data.columns import combinations, match_column, run_starts
 from bayesaq.data.names import words_for, words_of
 from bayesaq.data.network import site_column
 from bayesaq.data.sites import locations, row_degrees
@@ -28,8 +28,11 @@ def clock_columns(table: pd.DataFrame) -> list[str]:
 
 def codes_of(values: pd.Series) -> np.ndarray:
     """A number for each row, which is equal for equal values."""
-    categories = isinstance(values.dtype, pd.CategoricalDtype)
-    return values.array.codes if categories else pd.factorize(values)[0].astype(np.int32)
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        return values.array.codes
+    if isinstance(values.dtype, np.dtype) and values.dtype.kind in "iub":
+        return values.to_numpy()
+    return pd.factorize(values)[0].astype(np.int32)
 
 
 def _names_its_quantity(value: str) -> bool:
@@ -47,31 +50,20 @@ def metric_column(table: pd.DataFrame) -> str | None:
     return name if name and set(table[name].unique()) & set(METRICS) else None
 
 
-def _sites(table: pd.DataFrame) -> tuple[np.ndarray, pd.DataFrame]:
-    """Number the distinct pairs of a site's name and a point.
+def _sites(names: np.ndarray, degrees: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Group some points into sites. ``names`` are codes, which are negative where there is none.
 
     Returns
     -------
-    codes, pairs
-        Each row's pair. ``pairs`` has the columns ``site``, a number for the name and location;
-        ``x`` and ``y``, that location; ``point``, a number for the coordinates; and ``row``, a row
-        of the table that is at the location itself.
+    sites, located, central
+        For each point: a number for its name and location; that location; and the position of a
+        point that is at the location itself.
     """
-    site, where = site_column(table), row_degrees(table)
-    if where is None and site is None:
-        raise InputError("The table has neither points nor a column 'site'.")
-    nowhere = np.zeros(len(table), np.int8)
-    points, degrees = where or (nowhere, np.zeros(1, complex))
-    names = nowhere - 1 if site is None else codes_of(table[site])
-    codes, firsts = combinations([names, points])
-    names, degrees = names[firsts].astype(int), degrees[points[firsts]]
-    point = pd.factorize(degrees, use_na_sentinel=False)[0]
     # Each point without a name is a site of its own.
-    located = locations(np.where(names < 0, -1 - point, names), degrees)
-    pairs = pd.DataFrame({"name": names, "x": located.real, "y": located.imag})
-    pairs["site"] = pairs.groupby(list(pairs), dropna=False).ngroup().astype(np.int32)
-    central = pd.Series(firsts).where(located == degrees).groupby(pairs["site"]).transform("first")
-    return codes, pairs.assign(point=point, row=central.fillna(pd.Series(firsts)).astype(int))
+    located = locations(np.where(names < 0, -1 - combinations([degrees])[0], names), degrees)
+    sites = combinations([names, located])[0]
+    order = np.lexsort((located != degrees, sites))
+    return sites, located, order[run_starts(sites[order])][sites]
 
 
 def _describes(
@@ -82,8 +74,6 @@ def _describes(
     It does in a long table. In a wide one it may name something else, such as the pollutant that
     set each hour's air quality index. Several labels at one site and time prove a long table.
     """
-    if is_generic(value):
-        return True
     labels = codes_of(table[label])
     kinds = pd.DataFrame({"site": sites, "time": times.array.asi8, "label": labels})
     if not kinds.drop_duplicates(["site", "label"])["site"].duplicated().any():
@@ -120,34 +110,38 @@ class InstrumentIndex:
     @classmethod
     def of(cls, table: pd.DataFrame, value: str, times: pd.Series) -> Self:
         """The instruments that took the readings in the column ``value``."""
-        codes, pairs = _sites(table)
-        sites = pairs["site"].to_numpy()[codes]
+        site, where = site_column(table), row_degrees(table)
+        if where is None and site is None:
+            raise InputError("The table has neither points nor a column 'site'.")
+        points, degrees = where or (np.zeros(len(table), np.int8), np.zeros(1, complex))
         found = {x: match_column(table, x) for x in (*POLLUTANT_NAMES, *_INSTRUMENT_NAMES)}
         # Beside a pollutant, a parameter is AQS's code, which tells instruments apart.
-        kinds = [x for x in POLLUTANT_NAMES if x != "parameter" or not found["pollutant"]]
-        labels = [name for x in kinds if (name := found.pop(x))]
-        labels = [x for x in labels if _describes(table, x, value, sites, times)]
-        if metric := metric_column(table):
-            labels.append(metric)
-        marks = [name for name in found.values() if name]
+        titles = [x for x in POLLUTANT_NAMES if x != "parameter" or not found["pollutant"]]
+        labels = [name for x in titles if (name := found.pop(x))]
+        marks, metric = [name for name in found.values() if name], metric_column(table)
 
-        keys = [sites, *(codes_of(table[name]) for name in labels)]
-        owners, rows = combinations([*keys, *(codes_of(table[name]) for name in marks)])
-        groups = combinations(each[rows] for each in keys)[0]
+        # All that follows is worked out for one example of each kind of row.
+        columns = {x: table[x] for x in (site, *labels, metric, *marks) if x is not None}
+        kinds, examples = combinations([points, *map(codes_of, columns.values())])
+        ranks = {name: _ranks(each.iloc[examples]) for name, each in columns.items()}
+        degrees, names = degrees[points[examples]], ranks.get(site, np.full(len(examples), -1))
+        sites, located, central = _sites(names, degrees)
+        if not is_generic(value):
+            labels = [x for x in labels if _describes(table, x, value, sites[kinds], times)]
+        by_label = [ranks[x] for x in (*labels, metric) if x is not None]
+        by_mark = [ranks[x] for x in marks]
 
-        where, site = pairs.iloc[codes[rows]], site_column(table)
-        by_label = [_ranks(table[x].iloc[rows]) for x in [*labels, *([site] if site else [])]]
-        by_mark = [_ranks(table[x].iloc[rows]) for x in marks]
-        order = np.lexsort([*by_label, where["x"], where["y"], *by_mark][::-1])
+        owners, firsts = combinations([sites, *by_label, *by_mark])
+        keys = [*by_label, names, located.real, located.imag, *by_mark]
+        order = np.lexsort([each[firsts] for each in reversed(keys)])
+        owners, firsts = order.argsort().astype(np.int32)[owners], firsts[order]
+        groups = combinations(each[firsts] for each in (sites, *by_label))[0]
 
         # An instrument keeps its own point, unless that wobbles around its location.
-        changes = combinations([owners, codes])[1]
-        points = pairs["point"].iloc[codes[changes]].groupby(owners[changes]).nunique()
-        point_rows = np.where(points == 1, rows, where["row"])
-        groups = pd.factorize(groups[order])[0]
-        owners = order.argsort().astype(np.int32)[owners]
-        central = where["row"].to_numpy()[order]
-        return cls(owners, groups, rows[order], point_rows[order], central, marks)
+        wobbles = np.bincount(owners[combinations([owners, degrees])[1]]) > 1
+        rows, central_rows = examples[firsts], examples[central[firsts]]
+        point_rows = np.where(wobbles, central_rows, rows)
+        return cls(owners.take(kinds), groups, rows, point_rows, central_rows, marks)
 
     def merged(self) -> Self:
         """With each group as one instrument."""
@@ -158,5 +152,5 @@ class InstrumentIndex:
 
 
 def _ranks(labels: pd.Series) -> np.ndarray:
-    """The place of each label in order: numbers by their value, and all else as text."""
+    """The place of each label in order: numbers by their value, all else as text, and none -1."""
     return pd.factorize(labels if labels.dtype.kind in "iuf" else labels.astype(str), sort=True)[0]

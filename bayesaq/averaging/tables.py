@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import Any
 
+import geopandas as gpd
 import numpy as np
 import pandas as pd
 
@@ -24,7 +25,7 @@ from bayesaq.averaging.spans import (
     to_days,
     to_periods,
 )
-from bayesaq.averaging.timing import reading_times, starts_and_lengths, with_clock
+from bayesaq.averaging.timing import in_order, reading_times, starts_and_lengths, with_clock
 from bayesaq.data import audit, durations
 from bayesaq.data.columns import (
     column,
@@ -32,6 +33,7 @@ from bayesaq.data.columns import (
     match_column,
     numbers,
     refuse_codes,
+    run_starts,
 )
 from bayesaq.data.repeats import copied_rows
 from bayesaq.data.units import (
@@ -57,15 +59,6 @@ _LONGEST = 35 * DAY
 _EPA_FIRST_HOUR, _EPA_EXCEEDANCE_PPM = 7, 0.071
 
 
-def _repeated(owners: np.ndarray, times: pd.Series) -> np.ndarray:
-    """The positions of the rows that share their owner and time with another."""
-    moments = times.array.asi8
-    later = (owners[1:] == owners[:-1]) & (moments[1:] > moments[:-1])
-    if (later | (owners[1:] > owners[:-1])).all():
-        return np.empty(0, int)
-    return np.flatnonzero(pd.DataFrame({0: owners, 1: moments}).duplicated(keep=False))
-
-
 def _refuse_mixtures(rows: pd.DataFrame, slots: list[np.ndarray], value: str) -> None:
     """Refuse differing values in one slot, if a column says that they are of different things."""
 
@@ -89,9 +82,10 @@ def _refuse_mixtures(rows: pd.DataFrame, slots: list[np.ndarray], value: str) ->
         )
 
 
-def _check_units(table: pd.DataFrame, value: str, groups: np.ndarray) -> None:
-    if name := unit_column(table, value):
-        firsts = combinations([groups, codes_of(table[name])])[1]
+def _check_units(table: pd.DataFrame, value: str, who: InstrumentIndex) -> None:
+    if (name := unit_column(table, value)) and len(run_starts(codes := codes_of(table[name]))) > 1:
+        groups = who.groups.take(who.owners)
+        firsts = combinations([groups, codes])[1]
         doubled = firsts[pd.Series(groups[firsts]).duplicated(keep=False)]
         for _, units in table[name].iloc[doubled].groupby(groups[doubled]):
             if mixed := mixed_up(units.to_frame("unit"), None):
@@ -122,15 +116,15 @@ def _maximum(
     return asked
 
 
-def _exceedances(instruments: pd.DataFrame, value: str, first_hour: int) -> np.ndarray:
-    """For each instrument, the least 8-hour mean that exceeds EPA's ozone standard, in its unit.
+def _exceedances(table: pd.DataFrame, rows: np.ndarray, value: str, first_hour: int) -> np.ndarray:
+    """For some rows, the least 8-hour mean that exceeds EPA's ozone standard, in their unit.
 
     It is infinite unless the windows are that standard's, and the values are of ozone.
     """
-    levels, units = np.full(len(instruments), np.inf), unit_column(instruments, value)
-    if first_hour != _EPA_FIRST_HOUR or units is None:
+    levels = np.full(len(rows), np.inf)
+    if first_hour != _EPA_FIRST_HOUR or (units := unit_column(table, value)) is None:
         return levels
-    for k, (_, row) in enumerate(instruments.iterrows()):
+    for k, (_, row) in enumerate(table.iloc[rows].iterrows()):
         gas = named_pollutant(value) or pollutant_name(row.get("pollutant", "o3"))
         if gas == "o3" and unit_name(row[units]) in ("ppm", "pphm", "ppb", "µg/m³"):
             celsius = row.get(REFERENCE_TEMPERATURE, np.nan)
@@ -144,11 +138,11 @@ def _days(spans: Spans, rule: DailyRule) -> Spans:
     short = spans.lengths < DAY
     if short.all() and len(short):
         return to_days(spans, rule)
-    long = spans.take(~short)
+    long = spans.where(~short)
     long = merge(long._replace(starts=long.starts // DAY * DAY), long.owners)
     if not short.any():
         return long
-    days = to_days(spans.take(short), rule)
+    days = to_days(spans.where(short), rule)
     both = Spans(*map(np.append, long, days))
     both = both.take(np.lexsort((both.starts, both.owners)))
     # A sample of the whole day stands for the hours of that day.
@@ -167,18 +161,25 @@ def _count_of(reason: str, count: int) -> str:
 
 def _kept(spans: Spans, reason: str, dropped: Counter[str]) -> Spans:
     dropped[reason] += int((~spans.complete).sum())
-    return spans.take(spans.complete)
+    return spans.where(spans.complete)
 
 
-def _constant(table: pd.DataFrame, owners: np.ndarray, firsts: np.ndarray) -> list[str]:
-    """The columns that describe an owner: they have one value in all its rows."""
+def _descriptions(
+    table: pd.DataFrame, who: InstrumentIndex, replaced: set[str], owners: np.ndarray
+) -> dict[str, pd.Series]:
+    """Some owners' values in the columns that have one value in all of each owner's rows."""
 
     def constant(values: pd.Series) -> bool:
-        plain = values.to_numpy() if values.dtype.kind in "iub" else codes_of(values)
-        return bool((plain[firsts][owners] == plain).all())
+        plain = values.to_numpy() if values.dtype == float else codes_of(values)
+        first = plain[who.rows].take(who.owners)
+        return (first == plain).all() or np.array_equal(first, plain, equal_nan=True)
 
-    shape = getattr(table, "active_geometry_name", None)
-    return [name for name in table if name == shape or constant(table[name])]
+    shape, found = getattr(table, "active_geometry_name", None), {}
+    for name, values in table.items():
+        if name == shape or (name not in replaced and constant(values)):
+            rows = who.point_rows if name == shape else who.rows
+            found[name] = pd.Series(values.array[rows][owners], dtype=values.dtype, copy=False)
+    return found
 
 
 def average(
@@ -260,34 +261,36 @@ def average(
     value, rows_read = match_column(readings, value) or value, len(readings)
 
     who = InstrumentIndex.of(readings, value, times)
-    twice = _repeated(who.owners, times)
-    copies = twice[copied_rows(readings.iloc[twice])]
-    dropped = Counter({"copies of other rows": len(copies)})
-    if len(copies):
+    order, twice = in_order(who.owners, times)
+    dropped: Counter[str] = Counter()
+    if len(twice) and len(copies := twice[copied_rows(readings.iloc[twice])]):
+        dropped["copies of other rows"] = len(copies)
         kept = np.delete(np.arange(len(readings)), copies)
         readings, values, times = (each.iloc[kept] for each in (readings, values, times))
         who = InstrumentIndex.of(readings, value, times)
-        twice = _repeated(who.owners, times)
+        order, twice = in_order(who.owners, times)
     owners = who.owners
-    _check_units(readings, value, who.groups[owners])
+    _check_units(readings, value, who)
     if len(twice):
         times = with_clock(readings, times, stamps)
-        twice = _repeated(owners, times)
-    starts, lengths = starts_and_lengths(readings, times, owners, zone, stamps)
+        order, twice = in_order(owners, times)
+    starts, lengths = starts_and_lengths(readings, times, owners, order, zone, stamps)
     maximum = _maximum(readings, metric, period, lengths)
 
-    present = values.notna().to_numpy()
+    present = ~np.isnan(values.to_numpy())
     if len(twice := twice[present[twice]]):
-        slots = [each[twice] for each in (owners, times.array.asi8, lengths)]
+        by_row = np.empty_like(lengths)
+        by_row[order] = lengths
+        slots = [each[twice] for each in (owners, times.array.asi8, by_row)]
         _refuse_mixtures(readings.iloc[twice], slots, value)
-    dropped["readings without a value"] = int((~present).sum())
+    dropped["readings without a value"] = int(np.count_nonzero(~present))
     ones = np.broadcast_to(True, len(present))
-    spans = Spans(owners, starts, lengths, values.to_numpy(), ones, ones)
-    spans = spans if present.all() else spans.take(present)
+    spans = Spans(owners[order], starts, lengths, values.to_numpy()[order], ones, ones)
+    spans = spans.where(present[order])
     if period == "hour":
         spans = merge(spans, spans.owners, HOUR)
     else:
-        levels = _exceedances(readings.iloc[who.rows], value, first_hour)
+        levels = _exceedances(readings, who.rows, value, first_hour)
         rule = DailyRule(maximum or "mean", min_hours, first_hour, levels)
         spans = _days(spans, rule)
         if period != "day" or incomplete == "drop":
@@ -297,7 +300,7 @@ def average(
         who = who.merged()
     if period in CALENDAR:
         spans = to_periods(spans, period, min_days, max_gap, dropped)
-        spans = spans.take(spans.complete | (incomplete == "keep"))
+        spans = spans.where(spans.complete | (incomplete == "keep"))
     if not len(spans.owners):
         reasons = listing([_count_of(reason, count) for reason, count in (+dropped).items()])
         raise InputError(
@@ -312,27 +315,22 @@ def average(
         replaced |= set(who.marks)
     if not is_generic(value) and (other := match_column(readings, "value")):
         replaced |= {other, *({"unit", "units"} & set(readings))}  # That unit is the other's.
-    described = readings.drop(columns=list(replaced))
-    result = described.iloc[who.rows][_constant(described, who.owners, who.rows)]
-    if shape := getattr(result, "active_geometry_name", None):
-        result[shape] = readings[shape].array[who.point_rows]
-    result = result.take(spans.owners)
+    if zone is not None:
+        replaced.add("utc_offset")
+    columns = _descriptions(readings, who, replaced, spans.owners)
     when = pd.DatetimeIndex(spans.starts.astype("M8[s]"))
-    made_columns = {
+    columns |= {
         times.name: when.year.astype(int) if period in ("year", "ozone_season") else when,
         value: spans.values,
         "duration": period.replace("ozone_season", "May to September"),
         "count": spans.counts,
         "complete": spans.complete,
     }
-    result = result.reset_index(drop=True).assign(**made_columns)
     if maximum:
-        result["metric"] = maximum
-    if zone is not None:
-        result = result.drop(columns="utc_offset", errors="ignore")
-    result = result[
-        [*(x for x in readings if x in result), *(x for x in result if x not in readings)]
-    ]
+        columns["metric"] = maximum
+    result = pd.DataFrame({x: columns[x] for x in readings if x in columns} | columns, copy=False)
+    if shape := getattr(readings, "active_geometry_name", None):
+        result = gpd.GeoDataFrame(result, geometry=shape)
     faults = {f"{period}: {reason}": n for reason, n in (+dropped).items()}
     faults |= {f"{period}: values": len(result)}
     result.attrs = {audit.KEY: readings.attrs.get(audit.KEY, {"read": rows_read}) | faults}

@@ -1,20 +1,15 @@
 """When each of a table's readings starts, and how long it lasts."""
 
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
 
 from bayesaq.agencies.cells import clock, hours_as_span
-from bayesaq.averaging.instruments import clock_columns
-from bayesaq.averaging.spans import (
-    DAY,
-)
+from bayesaq.averaging.instruments import clock_columns, codes_of
+from bayesaq.averaging.spans import DAY
 from bayesaq.data import durations
-from bayesaq.data.columns import (
-    complete,
-    match_column,
-    numbers,
-    refuse,
-)
+from bayesaq.data.columns import combinations, complete, match_column, numbers, refuse, run_starts
 from bayesaq.data.dates import written_offsets
 from bayesaq.data.times import TIME_NAMES, as_times, time_column
 from bayesaq.errors import InputError
@@ -67,6 +62,12 @@ def _utc_offsets(table: pd.DataFrame, times: pd.Series) -> np.ndarray | None:
     return numbers(table["utc_offset"]).to_numpy() if "utc_offset" in table else None
 
 
+def _seconds(times: pd.Series) -> np.ndarray:
+    """Seconds since 1970, by the times' own clock."""
+    clock = times.array if times.array.tz is None else times.array.tz_localize(None)
+    return clock.asi8 // int(np.timedelta64(1, "s") / np.timedelta64(1, clock.unit))
+
+
 def _clock_times(table: pd.DataFrame, times: pd.Series, zone: str | None) -> np.ndarray:
     """Seconds since 1970, by the clock of ``zone`` if that is given, or else by their own."""
     if zone is not None:
@@ -84,7 +85,7 @@ def _clock_times(table: pd.DataFrame, times: pd.Series, zone: str | None) -> np.
             raise InputError(f"zone is {zone!r}; give one such as 'Asia/Kolkata'.") from None
     elif str(times.dt.tz) == "UTC" and (ahead := _utc_offsets(table, times)) is not None:
         times = times + hours_as_span(ahead)
-    return times.dt.tz_localize(None).to_numpy("M8[s]").view(np.int64)
+    return _seconds(times)
 
 
 def _stated_lengths(table: pd.DataFrame, times: pd.Series, owners: np.ndarray) -> np.ndarray | None:
@@ -96,7 +97,7 @@ def _stated_lengths(table: pd.DataFrame, times: pd.Series, owners: np.ndarray) -
         return None
     if ends is None or ends.dtype.kind != "M":
         return None
-    starts, stops = (x.dt.tz_localize(None).to_numpy("M8[s]").view(np.int64) for x in (times, ends))
+    starts, stops = _seconds(times), _seconds(ends)
     # An end that is the same in all of an instrument's rows is when that was taken away.
     rows = pd.DataFrame({"owner": owners, "start": starts, "stop": stops}).drop_duplicates()
     if (stops < starts).any() or rows.duplicated(["owner", "stop"]).any():
@@ -114,15 +115,14 @@ def _stated_lengths(table: pd.DataFrame, times: pd.Series, owners: np.ndarray) -
 
 def _inferred_lengths(starts: np.ndarray, owners: np.ndarray) -> np.ndarray:
     """From each instrument's stamps. One that has a single stamp goes by those of the table."""
-    stamps = pd.Series(starts.view("M8[s]"))
-    by_owner = stamps.groupby(owners)
-    several = (by_owner.min() < by_owner.max()).to_numpy()
-    lengths = np.zeros(len(several), np.int32)
-    for owner, own in stamps[several[owners]].groupby(owners[several[owners]]):
-        lengths[owner] = durations.seconds(durations.inferred(own.to_numpy()))
-    if not several.all():
-        lengths[~several] = durations.seconds(durations.inferred(stamps.to_numpy()))
-    return lengths[owners]
+    stamps, edges = starts.view("M8[s]"), np.append(run_starts(owners), len(owners))
+    lengths = np.zeros(len(edges) - 1, np.int32)
+    for owner, (first, last) in enumerate(pairwise(edges)):
+        if (starts[first:last] != starts[first]).any():
+            lengths[owner] = durations.seconds(durations.inferred(stamps[first:last]))
+    if not lengths.all():
+        lengths[lengths == 0] = durations.seconds(durations.inferred(stamps))
+    return lengths.repeat(np.diff(edges))
 
 
 def _refuse_overlaps(
@@ -143,25 +143,48 @@ def _refuse_overlaps(
         )
 
 
+def in_order(owners: np.ndarray, times: pd.Series) -> tuple[np.ndarray | slice, np.ndarray]:
+    """What sorts the rows by owner and time, and the positions of those that share both."""
+    order: np.ndarray | slice = slice(None)
+    moments = times.array.asi8
+    # NumPy sorts small integers by radix. Each owner's rows are mostly in order of time already.
+    if (owners[1:] < owners[:-1]).any():
+        order = owners.astype(np.min_scalar_type(owners.max())).argsort(kind="stable")
+    same, own = owners[order], moments[order]
+    same = same[1:] == same[:-1]
+    if (same & (own[1:] < own[:-1])).any():
+        order = moments.argsort()
+        order = order[owners.astype(np.min_scalar_type(owners.max()))[order].argsort(kind="stable")]
+        own = moments[order]
+    tied = np.flatnonzero(same & (own[1:] == own[:-1]))
+    tied = np.union1d(tied, tied + 1)
+    return order, tied if isinstance(order, slice) else np.sort(order[tied])
+
+
 def starts_and_lengths(
-    table: pd.DataFrame, times: pd.Series, owners: np.ndarray, zone: str | None, stamps: str
+    table: pd.DataFrame,
+    times: pd.Series,
+    owners: np.ndarray,
+    order: np.ndarray | slice,
+    zone: str | None,
+    stamps: str,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each reading's start and length."""
-    starts = _clock_times(table, times, zone)
+    """Each reading's start and length, in the ``order`` of owner and time."""
+    starts = _clock_times(table, times, zone)[order]
     if named := match_column(table, "duration"):
-        codes, names = pd.factorize(table[named], use_na_sentinel=False)
-        lengths = np.array([durations.seconds(each) for each in names], np.int32)[codes]
-        _refuse_overlaps(named, owners, starts, lengths)
+        codes, firsts = combinations([codes_of(table[named])])
+        lengths = np.array([*map(durations.seconds, table[named].iloc[firsts])], np.int32)
+        lengths = lengths.take(codes[order])
+        _refuse_overlaps(named, owners[order], starts, lengths)
     elif (stated := _stated_lengths(table, times, owners)) is not None:
-        return starts, stated
+        return starts, stated[order]
     else:
-        lengths = _inferred_lengths(starts, owners)
+        lengths = _inferred_lengths(starts, owners[order])
     if stamps == "end":
         starts = starts - np.where(lengths < DAY, lengths, 0)
     if (monthly := lengths == durations.seconds("month")).any():
         months = starts[monthly].astype("M8[s]").astype("M8[M]")
         ends = (months + np.timedelta64(1, "M")).astype("M8[s]").view(np.int64)
-        starts = starts.copy()
         starts[monthly] = months.astype("M8[s]").view(np.int64)
         lengths[monthly] = ends - starts[monthly]
     return starts, lengths

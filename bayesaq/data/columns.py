@@ -60,20 +60,34 @@ def numbers(values: pd.Series) -> pd.Series:
     """The values as floats, each finite or missing."""
     if values.dtype.kind in "mM":
         raise InputError(f"Column {values.name!r} holds dates, where numbers are needed.")
-    converted = pd.to_numeric(values, errors="coerce").astype(float)
-    refuse(values, ~np.isfinite(converted) & values.notna(), "is not a number", "Correct it.")
+    converted = (
+        values if values.dtype == float else pd.to_numeric(values, errors="coerce").astype(float)
+    )
+    if not (finite := np.isfinite(converted.to_numpy())).all():
+        refuse(values, ~finite & values.notna().to_numpy(), "is not a number", "Correct it.")
     return converted
 
 
 def refuse_codes(values: pd.Series, span: tuple[float, float] | None = None) -> None:
     """Refuse values such as -999 that lie far beyond the others, or beyond a known span."""
-    suspect = values.abs().isin(_CODES) & (values != 99) & (values != 99.9)
+    floats = values.to_numpy(float, na_value=np.nan)
+    suspect = (floats <= -99) | (floats >= 999)  # A reading of 99 is likelier than the code.
+    suspect[suspect] = np.isin(np.abs(floats[suspect]), _CODES)
     if suspect.any():
         low, high = span or (values[~suspect].min(), values[~suspect].max())
         coded = suspect & ((values < 0) & (values / 3 < low) | (values > 0) & (values / 3 > high))
         refuse(
             values, coded.fillna(False), "has a code for a missing value", "Replace it with NaN."
         )
+
+
+def run_starts(*columns: np.ndarray) -> np.ndarray:
+    """The positions of the rows that differ from the row before, in any of the columns."""
+    changes = np.zeros(len(columns[0]), bool)
+    changes[:1] = True
+    for each in columns:
+        changes[1:] |= each[1:] != each[:-1]
+    return np.flatnonzero(changes)
 
 
 def combinations(
@@ -95,21 +109,20 @@ def combinations(
     numbers, firsts
         Each row's number, and the position of the first row with each.
     """
-    columns = list(values)
-    changes = np.zeros(len(columns[0]) if count is None else count, bool)
-    changes[:1] = True
-    for each in columns:
-        changes[1:] |= each[1:] != each[:-1]
-    starts = np.flatnonzero(changes)
-    repeats = len(starts) < len(changes)
-    numbers = np.zeros(len(starts), np.int64)
-    for position, each in enumerate(columns):
-        more, levels = pd.factorize(each[starts] if repeats else each, use_na_sentinel=False)
-        numbers = pd.factorize(numbers * len(levels) + more)[0] if position else more
-    # A number first appears where the running maximum rises.
-    firsts = starts[np.diff(np.maximum.accumulate(numbers), prepend=-1) > 0]
-    lengths = np.diff(starts, append=len(changes)) if repeats else 1
-    return numbers.astype(np.int32).repeat(lengths), firsts
+    columns = list(values) or [np.zeros(count or 0, bool)]
+    count, starts = len(columns[0]), run_starts(*columns)
+    if repeats := 2 * len(starts) < count:
+        columns = [each[starts] for each in columns]
+    numbers = pd.factorize(columns[0], use_na_sentinel=False)[0]
+    firsts = run_starts(np.maximum.accumulate(numbers))  # It rises where a number first appears.
+    for each in columns[1:]:
+        if (each[firsts][numbers] != each).any():  # Else it tells no more rows apart.
+            more, levels = pd.factorize(each, use_na_sentinel=False)
+            numbers = pd.factorize(numbers * len(levels) + more)[0]
+            firsts = run_starts(np.maximum.accumulate(numbers))
+    if repeats:
+        return numbers.astype(np.int32).repeat(np.diff(starts, append=count)), starts[firsts]
+    return numbers.astype(np.int32), firsts
 
 
 def group_names(values: pd.Series) -> pd.Series:

@@ -1,6 +1,7 @@
 """The lengths of the periods that readings stand for, by name."""
 
 import re
+from functools import lru_cache
 
 import numpy as np
 
@@ -36,6 +37,7 @@ def name_of(length: float) -> str:
     return f"{length:g} seconds"
 
 
+@lru_cache(1000, typed=True)
 def seconds(text: str) -> int:
     """The length of ``'1 HOUR'``, ``'24-HR BLK AVG'``, ``'15Min'``, ``'monthly'`` and the like."""
     word = str(text).strip().lower()
@@ -57,10 +59,14 @@ def inferred(times: np.ndarray) -> str:
 
     Samples are often taken some days or hours apart, so a wide gap does not mean a long sample.
     """
-    stamps = np.unique(times.astype("datetime64[s]"))
-    gaps = np.diff(stamps).astype(int)
-    if (stamps == stamps.astype("datetime64[D]")).all() or (len(gaps) and not (gaps % 86400).any()):
-        if not len(gaps) or gaps.min() < 28 * 86400:
-            return "day"
-        return "year" if gaps.min() >= 365 * 86400 else "month"
-    return name_of(min(np.quantile(gaps, 0.1, method="lower"), 3600) if len(gaps) else 3600)
+    stamps = times.astype("M8[s]", copy=False).view(np.int64)
+    gaps = stamps[1:] - stamps[:-1]
+    if gaps.min(initial=1) <= 0:
+        gaps = np.diff(np.sort(stamps))
+        gaps = gaps[gaps > 0]
+    if not len(gaps):
+        return "hour" if (stamps % 86400).any() else "day"
+    if (least := gaps.min()) >= 86400 and not (gaps % 86400).any():
+        return "day" if least < 28 * 86400 else "month" if least < 365 * 86400 else "year"
+    tenth = (len(gaps) - 1) // 10
+    return name_of(3600 if least >= 3600 else min(np.partition(gaps, tenth)[tenth], 3600))

@@ -13,7 +13,7 @@ import pyarrow.parquet
 import pyproj
 
 from bayesaq.data.archives import packed
-from bayesaq.data.columns import complete, numbers
+from bayesaq.data.columns import combinations, complete, numbers
 from bayesaq.data.names import has_meaning, named, words_for, words_of
 from bayesaq.data.numbers import decimal_degrees
 from bayesaq.data.units import named_pollutant
@@ -140,7 +140,9 @@ def _locate(table: pd.DataFrame, spelling: "Spelling") -> gpd.GeoDataFrame:
         xy = xy * ({"m": 0.001, "km": 1.0}[spelling.unit] / Plane(crs).unit)
     elif crs.is_projected:
         _check_unit(xy, crs)
-    return gpd.GeoDataFrame(table, geometry=gpd.points_from_xy(*xy.T), crs=crs)
+    # The rows of one place share a point, which is far quicker to make, to hold and to compare.
+    places, firsts = combinations(xy.T)
+    return gpd.GeoDataFrame(table, geometry=gpd.points_from_xy(*xy[firsts].T)[places], crs=crs)
 
 
 def _is_gis(path: Path) -> bool:

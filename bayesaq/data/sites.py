@@ -50,17 +50,22 @@ def row_degrees(table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray] | None:
     """
     if isinstance(table, gpd.GeoDataFrame) and table.active_geometry_name in table:
         points = np.asarray(table.geometry.array)
-        # The rows of one instrument usually share one point object, which is then read once.
-        codes, firsts = combinations([np.fromiter(map(id, points), np.int64, len(points))])
-        xy = np.column_stack([shapely.get_x(points[firsts]), shapely.get_y(points[firsts])])
+        # The rows of one instrument usually share one point object, which is then read once. The
+        # bytes of an array of objects are their addresses.
+        objects, firsts = combinations([np.frombuffer(points.tobytes(), np.intp)])
+        corners = shapely.bounds(points if len(firsts) == len(points) else points[firsts])
+        codes, firsts = combinations(corners.T)
+        low, high = corners[firsts, :2], corners[firsts, 2:]
+        xy = np.where((low == high).all(axis=1)[:, None], low, np.nan)  # Only a point has a place.
         placed = np.isfinite(xy).all(axis=1)
         if table.crs is not None and placed.any():
             xy[placed] = transform(xy[placed], table.crs, 4326)
-        return codes, as_places(xy)
+        return objects if len(xy) == len(corners) else codes[objects], as_places(xy)
     if len(names := degree_columns(list(table.columns))) != 2:
         return None
     longitude, latitude = (pd.to_numeric(table[x], errors="coerce").to_numpy(float) for x in names)
-    return pd.factorize(longitude + 1j * latitude, use_na_sentinel=False)
+    codes, firsts = combinations([longitude, latitude])
+    return codes, longitude[firsts] + 1j * latitude[firsts]
 
 
 def _centres(degrees: np.ndarray, reach: float) -> np.ndarray:
@@ -91,11 +96,11 @@ def locations(names: np.ndarray, degrees: np.ndarray, reach: float = SAME_SITE) 
     reach
         Points of one name that are within so many km of each other are linked.
     """
-    located = degrees.copy()
-    by_name = pd.Series(degrees).groupby(pd.factorize(names)[0])
-    points_per_name = by_name.nunique(dropna=False)
-    for name in points_per_name.index[points_per_name > 1]:
-        rows = by_name.indices[name]
+    located, codes = degrees.copy(), pd.factorize(names, use_na_sentinel=False)[0]
+    points_per_name = np.bincount(codes[combinations([codes, degrees])[1]])
+    moved = np.flatnonzero(points_per_name[codes] > 1)
+    for own in pd.Series(moved).groupby(codes[moved]).indices.values() if len(moved) else ():
+        rows = moved[own]
         placed = rows[np.isfinite(degrees[rows])]
         if len(placed):
             distinct, which = np.unique(degrees[placed], return_inverse=True)
