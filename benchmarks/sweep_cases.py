@@ -178,9 +178,8 @@ def read_wide(scale):
 def read_wide_command(scale):
     """`bayesaq read --average day`, the same"""
     wide(12 * scale)
-    return (
-        command("-m", "bayesaq", *["read", "wide.csv", "--sites", "sites.csv", "--average", "day"]),
-    )
+    options = "--sites", "sites.csv", "--average", "day"
+    return (command("-m", "bayesaq", "read", "wide.csv", *options),)
 
 
 @case
