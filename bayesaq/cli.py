@@ -1,5 +1,7 @@
 """The command line. Heavy modules load only when a command runs."""
 
+import atexit
+import gc
 import inspect
 import os
 import re
@@ -158,6 +160,9 @@ def fetch(
 def main() -> None:
     """Run a command. Bad input gives one message and no traceback."""
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    # The libraries leave a million objects that never die, and each full collection visits them.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="bayesaq")
     except BrokenPipeError:  # Whatever was reading, such as `head`, has had enough.
