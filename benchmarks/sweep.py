@@ -38,6 +38,7 @@ def usage():
     return sum(x.ru_utime + x.ru_stime for x in both), peak * 1024 / 1e9
 
 
+@aq.quiet()
 def measure(name, scale, peers, folder):
     """Time a case in this process, and leave the results in the folder."""
     os.chdir(folder)
@@ -52,8 +53,7 @@ def measure(name, scale, peers, folder):
             signal.setitimer(signal.ITIMER_PROF, PATIENCE)
         gc.collect()  # A fork copies the pages that it touches, which is no part of a job.
         start = usage()[0]
-        with aq.quiet():
-            job()
+        job()
         found = {"peak": f"{usage()[1]:.2f}"} | found | {key: f"{usage()[0] - start:.3g}"}
     results.write_text(json.dumps(found))
 

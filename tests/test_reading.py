@@ -252,3 +252,20 @@ def test_a_moved_site_is_two_and_nameless_ones_are_not_one():
     network = MonitorNetwork.of(aq.read_monitors(table.assign(lon=8, lat=[50, 50.1, 50.2, 50.203])))
     assert len(network.places) == 4
     assert list(network.names[:2]) == ["a (place 2)", "a (place 1)"]
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "are_years"),
+    [
+        ("year", 1800, True),
+        ("t", 2019.5, True),
+        ("month_year", 2019.5, True),
+        ("t", 1790, False),
+        ("day", 2019, False),
+        ("Hours", 2019, False),
+    ],
+)
+def test_axes_and_networks_agree_on_what_are_years(name, first, are_years):
+    table = aq.read_monitors(pd.DataFrame({name: first + np.arange(3), "lon": 5.0, "lat": 50.0}))
+    assert TimeAxis.of(table[name]).years == are_years
+    assert (MonitorNetwork.of(table, name).years is not None) == are_years

@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date
-from typing import TypeAlias, TypeVar, cast
+from typing import TypeAlias, TypeVar
 
 import geopandas as gpd
 import numpy as np
 import pandas as pd
 
+from bayesaq.data.names import as_list
 from bayesaq.data.units import METRICS
 from bayesaq.errors import InputError, check_choice
 from bayesaq.runtime.files import PathLike
@@ -27,11 +28,7 @@ _Item = TypeVar("_Item")
 
 def several(value: Iterable[_Item] | _Item | None) -> list[_Item] | None:
     """One value or a list of them, as a list."""
-    if value is None:
-        return None
-    if pd.api.types.is_list_like(value):
-        return list(cast(Iterable[_Item], value))
-    return [cast(_Item, value)]
+    return None if value is None else as_list(value)
 
 
 def _period(name: str, value: Date) -> pd.Period:

@@ -15,8 +15,9 @@ from bayesaq.data import durations
 from bayesaq.data.columns import refuse
 from bayesaq.data.dates import looks_like_dates
 from bayesaq.data.names import named, words_for, words_of
-from bayesaq.errors import DataWarning, InputError
+from bayesaq.errors import DataWarning, InputError, user_stacklevel
 from bayesaq.runtime.wording import quoted
+from bayesaq.runtime.years import YEARS
 
 _HOUR, _DAY = np.timedelta64(1, "h"), np.timedelta64(1, "D")
 _INTERVAL = r"(\d{1,2}:\d\d) ?\D ?\d{1,2}:\d\d"
@@ -47,7 +48,7 @@ def _whole(sheet: Sheet, position: int, noun: str, first: int, last: int) -> np.
 
 def _calendar(sheet: Sheet, found: dict[str, list[int]]) -> np.ndarray:
     """Dates from a column of years, with any of months and of days."""
-    years = _whole(sheet, found["year"][0], "year", 1800, 2200)
+    years = _whole(sheet, found["year"][0], "year", *YEARS)
     months = _whole(sheet, found["month"][0], "month", 1, 12) if "month" in found else 1
     dates = (12 * (years - 1970) + months - 1).astype("M8[M]")
     if "day" in found:
@@ -240,7 +241,7 @@ def settle(parts: Sequence[Records], ending: bool | None) -> Records:
                 "The times do not show whether they start or end their hours, and are taken to "
                 f"{'end' if usual else 'start'} them. Pass hour_ending=True or hour_ending=False.",
                 DataWarning,
-                stacklevel=4,
+                stacklevel=user_stacklevel(),
             )
         told = told.mask(untold, usual)
     if (ends := short & (told.astype(bool) if ending is None else ending)).any():

@@ -13,6 +13,7 @@ from bayesaq.data.columns import combinations, complete, match_column, numbers, 
 from bayesaq.data.dates import written_offsets
 from bayesaq.data.times import TIME_NAMES, as_times, time_column
 from bayesaq.errors import InputError
+from bayesaq.runtime.years import are_years
 
 _END_NAMES = ("end", "end_date", "date_end", "end_time", "time_end")
 
@@ -28,7 +29,7 @@ def reading_times(table: pd.DataFrame, name: str | None) -> pd.Series:
     if name is None and (usual := [x for each in TIME_NAMES if (x := match_column(table, each))]):
         times = as_times(table[usual[0]])  # This names a blank or impossible date.
     remedy = "Name it with time=."
-    if times is not None and times.between(1800, 2200).all():
+    if times is not None and are_years(times, times.name):
         remedy = f"{times.name!r} holds years, and annual values cannot be averaged further."
     raise InputError(f"Averaging needs a column of dates or times. {remedy}")
 

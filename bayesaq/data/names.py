@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Set
 from functools import cache, lru_cache
 from importlib.resources import files
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import pandas as pd
 
@@ -84,9 +84,16 @@ def named(titles: Iterable[_Title], meaning: str) -> list[_Title]:
     return [title for title in found if words_of(title) in words_for(meaning)] or found
 
 
+def as_list(values: object) -> list[Any]:
+    """One value or several, as a list. A text is one value."""
+    if isinstance(values, Iterable) and pd.api.types.is_list_like(values):
+        return list(values)
+    return [values]
+
+
 def as_names(names: object, argument: str) -> list[str]:
     """One column's name or several, as a list. ``argument`` is what an error calls them."""
-    listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    listed = as_list(names)
     if isinstance(names, pd.DataFrame) or not all(isinstance(name, str) for name in listed):
         raise InputError(
             f"{argument} takes the names of columns, such as ['roads_100', 'altitude']."

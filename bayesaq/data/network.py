@@ -15,6 +15,7 @@ from bayesaq.data.times import in_zone, plain_times, time_column
 from bayesaq.geography.plane import Plane
 from bayesaq.geography.points import check_network
 from bayesaq.geography.sphere import plane_or_sphere
+from bayesaq.runtime.years import are_years
 
 _SITE_NAMES = ("site", "site_id", "station", "station_id", "station.id")
 
@@ -125,8 +126,4 @@ class MonitorNetwork:
         """Each row's calendar year, if the times are dates or look like years."""
         if self.times.dtype.kind == "M":
             return pd.DatetimeIndex(self.times).year.to_numpy()[self.moments]
-        return (
-            np.floor(self.times)[self.moments]
-            if 1800 < self.times[0] <= self.times[-1] < 2200
-            else None
-        )
+        return np.floor(self.times)[self.moments] if are_years(self.times, self.time_name) else None

@@ -12,6 +12,7 @@ from bayesaq.data.columns import column, complete, numbers, refuse
 from bayesaq.data.dates import looks_like_dates, numbers_as_dates, parse_dates, year_spans
 from bayesaq.data.names import named
 from bayesaq.errors import InputError, check_between
+from bayesaq.runtime.years import are_years
 
 _DAY = pd.Timedelta(days=1)
 _EPOCH = pd.Timestamp("1970-01-01")
@@ -47,17 +48,13 @@ def in_zone(times: pd.Series, zone: tzinfo | str | None) -> pd.Series:
     return times.dt.tz_convert(zone)
 
 
-def _holds_years(values: pd.Series) -> bool:
-    return pd.api.types.is_numeric_dtype(values) and values.between(1800, 2200).all()
-
-
 def time_column(table: pd.DataFrame, name: str | None = None) -> pd.Series | None:
     """The named column of times. Without a name: the one with dates, or else named as a time."""
     if name is not None:
         return as_times(column(table, name))
     dated = [each for each, dtype in table.dtypes.items() if dtype.kind == "M"]
     usual = [each for name in TIME_NAMES for each in table.columns if str(each).lower() == name]
-    years = [each for each in named(table.columns, "year") if _holds_years(table[each])]
+    years = [each for each in named(table.columns, "year") if are_years(table[each], "year")]
     dates = [each for each in [*usual, *named(dated, "date")] if each in dated]
     for each in [*dates, *dated, *usual, *years]:
         if table[each].notna().all(axis=None):
@@ -148,8 +145,8 @@ class TimeAxis:
 
     @property
     def years(self) -> bool:
-        """Whether the times are numbers that look like years."""
-        return not self.dates and 1800 < self.origin < 2200
+        """Whether the times are numbers that look like years, to judge by the first."""
+        return not self.dates and are_years(self.origin, self.column)
 
     @property
     def is_annual(self) -> bool:

@@ -1,20 +1,18 @@
 """A fitted ensemble."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Self, Unpack
+from typing import TYPE_CHECKING, Unpack
 
 import geopandas as gpd
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy import special
 
 from bayesaq.algebra.mixtures import Mixture
 from bayesaq.ensembles import saving
-from bayesaq.ensembles.calibration import Calibration, calibrate
+from bayesaq.ensembles.calibration import Calibration
 from bayesaq.ensembles.configuration import Configuration
 from bayesaq.ensembles.inputs import pieces
 from bayesaq.ensembles.learning.training import Trained
@@ -24,11 +22,9 @@ from bayesaq.ensembles.weighting.blending import Blending
 from bayesaq.ensembles.weighting.forms import FORMS, BlendInputs
 from bayesaq.ensembles.weighting.weight_maps import typical_inputs, weights_on_grid
 from bayesaq.errors import (
-    ConvergenceWarning,
     InputError,
     check_between,
     check_choice,
-    user_stacklevel,
 )
 from bayesaq.estimators import map_context, maps
 from bayesaq.estimators.base import BaseModel
@@ -42,7 +38,6 @@ from bayesaq.plots.names import label
 from bayesaq.programs.program import FormulaProgram
 from bayesaq.runtime.display import card
 from bayesaq.runtime.progress import Advance, silenceable
-from bayesaq.runtime.resources import blas_threads
 from bayesaq.runtime.wording import quoted
 
 if TYPE_CHECKING:
@@ -99,42 +94,6 @@ class EnsembleFit(Predictor):
         if not self.blending.rising:
             return []
         return [f"the blend's density still rises along {quoted(self.blending.rising)}"]
-
-    @classmethod
-    def of(cls, model: BaseModel, configuration: Configuration, seed: int) -> Self:
-        """Run every stage. See `Ensemble.fit`.
-
-        Parameters
-        ----------
-        model, configuration
-            The readings, and the ensemble's options.
-        seed
-            Of every stage.
-
-        Returns
-        -------
-        EnsembleFit
-        """
-        with blas_threads(0):
-            stages, evidence = Stages.fit(model, configuration, seed)
-            training = BlendRows(evidence, stages.readings.values, stages.readings.weights)
-            options = configuration.blend, configuration.width, configuration.priors
-            blending = Blending.fit(training, stages.readings.folds, stages.plane, *options, seed)
-        fit = cls(model, configuration, seed, stages, evidence, blending)
-        for problem in fit.problems:
-            message = f"The ensemble has not converged: {problem}. Give those firmer priors."
-            warnings.warn(message, ConvergenceWarning, stacklevel=user_stacklevel())
-        if configuration.land_use:
-            dated = any(axis.dates and axis.step < 180 for axis in model.axes.values())
-            readings, time = (
-                model.response.observed(model.data),
-                configuration.time if dated else None,
-            )
-            pair = readings.to_numpy(), fit._blended(blending)
-            fit.calibration = calibrate(
-                model.data, *pair, configuration.land_use, time, configuration.clusters, seed
-            )
-        return fit
 
     def __repr__(self) -> str:
         return f"<Fit of {str(self.model)[1:]}\n{self.summary()}"
@@ -246,11 +205,7 @@ class EnsembleFit(Predictor):
 
     def _blended(self, blending: Blending) -> np.ndarray:
         """The mean of each reading, from a blend that never saw its site."""
-        folds, means = self.stages.readings.folds, np.empty(len(self.evidence.unseen))
-        for held in (folds == fold for fold in range(folds.max() + 1)):
-            others = blending.given(self.evidence, np.flatnonzero(~held))
-            mixture = others.mixture(self.evidence.take(held), True)
-            means[held] = self.model.response.moments(mixture)[0]
+        means = blending.held_out(self.evidence, self.stages.readings.folds, self.model.response)
         return means[: len(self.model.data)]
 
     @cached_property
@@ -305,23 +260,8 @@ class EnsembleFit(Predictor):
             The posterior ``mean``, ``sd``, ``lower`` and ``upper`` of each parameter.
         """
         check_between("level", level, 0, 1)
-        mean, sd = self.blending.weights(typical_inputs(self.evidence, self.stages.sites), True)
-        reach = special.ndtri((1 + level) / 2)
-        rows = {
-            f"weight[{name}]": [m, s, m - reach * s, m + reach * s]
-            for name, m, s in zip(self.names, mean, sd, strict=True)
-        }
-        if guard := self.blending.safeguard:
-            chosen = {"blend_share": guard.share, "blend_margin": guard.margin}
-            rows |= {name: [x, 0, x, x] for name, x in chosen.items() if np.isfinite(x)}
-        for name, draws in self.blending.parameters.items():
-            rows[name] = [
-                draws.mean(),
-                draws.std(),
-                *np.quantile(draws, [0.5 - level / 2, 0.5 + level / 2]),
-            ]
-        table = pd.DataFrame.from_dict(rows, "index", columns=["mean", "sd", "lower", "upper"])
-        return table.rename_axis("parameter")
+        typical = typical_inputs(self.evidence, self.stages.sites)
+        return self.blending.summary(typical, self.names, level)
 
     def learner_scores(self) -> pd.DataFrame:
         """The out-of-site R² and RMSE of each learner and of the blend, and the tuned settings.

@@ -7,7 +7,6 @@ from typing import Literal, NamedTuple, Self, TypeVar
 import geopandas as gpd
 import numpy as np
 import pandas as pd
-import shapely
 from scipy.spatial import KDTree
 
 from bayesaq.algebra.metrics import FLAT, Metric
@@ -43,12 +42,6 @@ def without_copies(table: Table) -> Table:
     return table[~copied]
 
 
-def plane_of(table: gpd.GeoDataFrame, sphere: bool | None) -> Plane:
-    """The plane or the sphere for a table's points, which are mostly repeats."""
-    firsts = combinations(shapely.get_coordinates(table.geometry.to_numpy()).T)[1]
-    return plane_or_sphere(table.geometry.iloc[firsts], sphere)
-
-
 class Points(NamedTuple):
     """Where and when some rows are."""
 
@@ -82,7 +75,7 @@ class Setting:
             else 0
         )
         seasonal = bool(axis and axis.dates and days > 180 and axis.step < 180)
-        return cls(plane_of(table, sphere), axis, seasonal)
+        return cls(plane_or_sphere(table.geometry, sphere), axis, seasonal)
 
     def _times(
         self, table: gpd.GeoDataFrame

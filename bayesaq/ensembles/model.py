@@ -1,5 +1,6 @@
 """Machine learners and a space-time model, blended with weights that vary over space."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
@@ -11,11 +12,12 @@ from numpy.typing import ArrayLike
 from numpyro.distributions import Distribution
 
 from bayesaq.data.columns import column, complete, match_column
-from bayesaq.data.names import Names, as_names, unique_names
+from bayesaq.data.names import Names, as_list, as_names, unique_names
 from bayesaq.data.network import sites_of
 from bayesaq.data.repeats import copied_rows
 from bayesaq.data.sites import SAME_SITE
 from bayesaq.ensembles.aod import Aod
+from bayesaq.ensembles.calibration import calibrate
 from bayesaq.ensembles.configuration import Configuration
 from bayesaq.ensembles.encoding import Encoding, levels_of
 from bayesaq.ensembles.fit import EnsembleFit
@@ -32,16 +34,25 @@ from bayesaq.ensembles.learning.learners import (
     XGBoost,
 )
 from bayesaq.ensembles.learning.spacetime import SpaceTime
+from bayesaq.ensembles.stages import Stages
+from bayesaq.ensembles.weighting.blend import BlendRows
+from bayesaq.ensembles.weighting.blending import Blending
 from bayesaq.ensembles.weighting.forms import FORMS
 from bayesaq.ensembles.weighting.spread import WIDTHS
-from bayesaq.errors import InputError, check_choice, check_count
+from bayesaq.errors import (
+    ConvergenceWarning,
+    InputError,
+    check_choice,
+    check_count,
+    user_stacklevel,
+)
 from bayesaq.estimators.base import BaseModel
 from bayesaq.estimators.folds import companions
 from bayesaq.geography.plane import diameter
 from bayesaq.geography.points import check_points
 from bayesaq.geography.regions import ShapesLike
 from bayesaq.runtime.progress import silenceable
-from bayesaq.runtime.resources import check_memory
+from bayesaq.runtime.resources import blas_threads, check_memory
 from bayesaq.runtime.wording import counted, quoted
 
 if TYPE_CHECKING:
@@ -190,8 +201,7 @@ class Ensemble(BaseModel):
         self, data: gpd.GeoDataFrame, covariates: Any, checked: bool
     ) -> tuple[gpd.GeoDataFrame, list[str]]:
         """The data with any recipe's columns, and the names of all the covariates."""
-        several = pd.api.types.is_list_like(covariates) and not hasattr(covariates, "only")
-        given = list(covariates) if several else [] if covariates is None else [covariates]
+        given = [] if covariates is None else as_list(covariates)
         recipes = [each for each in given if hasattr(each, "only")]
         names = unique_names([each for each in given if not hasattr(each, "only")], "covariates")
         if len(recipes) > 1:
@@ -356,4 +366,23 @@ class Ensemble(BaseModel):
             It predicts, draws, maps and saves like any other fit.
         """
         check_count("seed", seed, 0)
-        return EnsembleFit.of(self, self.configuration, int(seed))
+        seed, configuration = int(seed), self.configuration
+        with blas_threads(0):
+            stages, evidence = Stages.fit(self, configuration, seed)
+            training = BlendRows(evidence, stages.readings.values, stages.readings.weights)
+            folds, options = stages.readings.folds, (self.blend, self.width, self.priors)
+            blending = Blending.fit(training, folds, stages.plane, *options, seed)
+        calibration = None
+        if self.land_use:
+            dated = any(axis.dates and axis.step < 180 for axis in self.axes.values())
+            observed = self.response.observed(self.data).to_numpy()
+            held = blending.held_out(evidence, folds, self.response)[: len(observed)]
+            time = self.time if dated else None
+            calibration = calibrate(
+                self.data, observed, held, self.land_use, time, self.clusters, seed
+            )
+        fit = EnsembleFit(self, configuration, seed, stages, evidence, blending, calibration)
+        for problem in fit.problems:
+            message = f"The ensemble has not converged: {problem}. Give those firmer priors."
+            warnings.warn(message, ConvergenceWarning, stacklevel=user_stacklevel())
+        return fit

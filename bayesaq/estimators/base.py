@@ -13,7 +13,7 @@ from bayesaq.errors import InputError
 from bayesaq.geography.plane import Plane, snap
 from bayesaq.geography.points import check_network, check_points
 from bayesaq.geography.regions import ShapesLike, as_region
-from bayesaq.geography.sphere import plane_or_sphere, warn_of_strays
+from bayesaq.geography.sphere import plane_or_sphere
 from bayesaq.gis.recipe import Recipe
 from bayesaq.programs.calls import Step
 from bayesaq.programs.formula import parse_response
@@ -110,13 +110,11 @@ class BaseModel:
         check_network(self.data.geometry)
         #: The readings on the model's scale.
         self.values = response.forward(observed.to_numpy()[self.fitted])
-        self.plane = plane or plane_or_sphere(self.data.geometry, sphere)
+        self.plane = plane or plane_or_sphere(self.data.geometry, sphere, warn=True)
         #: Whether distances are measured on the sphere.
         self.sphere = self.plane.is_sphere
         #: The argument ``sphere`` of a model like this one.
         self._given_sphere = True if plane and self.sphere else sphere
-        if self.sphere and not self._given_sphere:
-            warn_of_strays(self.data.geometry)
         steps: Mapping[str, Step] = {time: None} if isinstance(time, str) else time or {}
         if axes is None:
             axes = {n: TimeAxis.of(column(self.data, n), x) for n, x in steps.items()}

@@ -18,10 +18,10 @@ from bayesaq.data.times import in_zone
 from bayesaq.estimators.base import BaseModel
 from bayesaq.estimators.periods import Summary, calendar_step
 from bayesaq.estimators.request import Request
-from bayesaq.geography.conventions import are_years, year_dates
 from bayesaq.geography.grids import Grid
 from bayesaq.geography.plane import as_places
 from bayesaq.runtime.wording import short
+from bayesaq.runtime.years import are_years, year_dates
 
 Attributes: TypeAlias = dict[str, np.ndarray | str]
 

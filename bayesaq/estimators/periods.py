@@ -14,6 +14,7 @@ from bayesaq.estimators.base import BaseModel
 from bayesaq.estimators.covariates import TimesLike, every_time
 from bayesaq.estimators.statistic import Statistic, SummaryLike
 from bayesaq.runtime.wording import counted, short
+from bayesaq.runtime.years import are_years
 
 PERIODS = ("time", "month", "quarter", "season", "year", "3 years", "all")
 _SEASONS = np.array(["DJF", "MAM", "JJA", "SON"])
@@ -32,7 +33,7 @@ def _labels(times: pd.DataFrame, period: str | None) -> np.ndarray:
     if period == "time" or (period is None and (not dated or len(times) == 1)):
         return plain_times(values)
     if not dated:
-        if period == "year" and values.between(1800, 2200).all():
+        if period == "year" and are_years(values, values.name):
             return np.floor(values.to_numpy(float)).astype(int)
         raise InputError(f'period={period!r} needs times that are dates. Use "time" or "all".')
     dates = in_zone(values, None).dt

@@ -5,7 +5,6 @@ CF wants dates, so a file has each period's start and bounds, and the labels in 
 """
 
 import json
-import re
 import warnings
 from collections.abc import Hashable
 from typing import TypeAlias
@@ -15,12 +14,12 @@ import pyproj
 import xarray as xr
 
 from bayesaq.runtime.wording import short
+from bayesaq.runtime.years import are_years, year_dates
 
 Encoding: TypeAlias = dict[Hashable, dict[str, object]]
 
 #: The units that a map may have and UDUNITS lacks.
 _UDUNITS = {"times": "1", "pphm": "1e-8"}
-_YEARS = 1800, 2200
 _NAME, _ORIGIN = "grid_mapping_name", "latitude_of_projection_origin"
 #: What a file's first dimension may be called.
 RECORDS = ("time", "step")
@@ -33,26 +32,12 @@ def public_attributes(surface: xr.Dataset) -> dict:
     return {name: each for name, each in surface.attrs.items() if name not in _PRIVATE}
 
 
-def are_years(times: np.ndarray, column: str) -> bool:
-    """Whether the numbers of a time column are calendar years."""
-    if times.dtype.kind not in "iuf" or re.search("(?i)hour|day|week|month", column):
-        return False
-    return bool(((times >= _YEARS[0]) & (times <= _YEARS[1])).all())
-
-
-def year_dates(years: np.ndarray) -> np.ndarray:
-    """The instants of years, which may have fractions."""
-    whole = (np.floor(years).astype(int) - 1970).astype("datetime64[Y]")
-    start, end = np.array([whole, whole + np.timedelta64(1, "Y")], "datetime64[s]")
-    return start + (end - start) * (years % 1)
-
-
 def _periods(surface: xr.Dataset) -> tuple[np.ndarray | None, np.ndarray | None]:
     """The date of each of the map's labels, if they have any, and the periods' bounds."""
     labels, spans = surface["time"].to_numpy(), json.loads(surface.attrs.get("time_spans", "{}"))
     if all(short(each) in spans for each in labels):
         bounds = np.array([spans[short(each)] for each in labels], "datetime64[s]")
-    elif not are_years(labels, str(surface["time"].attrs.get("long_name"))):
+    elif not are_years(labels, surface["time"].attrs.get("long_name")):
         return None, None
     elif (labels % 1).any():
         return year_dates(labels), None

@@ -78,16 +78,14 @@ def check_points(table: object, name: str) -> gpd.GeoDataFrame:
 
 def check_network(points: gpd.GeoSeries) -> None:
     """Refuse monitors that lie far from the others, at (0, 0) or with x and y swapped."""
-    xy = shapely.get_coordinates(points.to_numpy())
-    rows, distinct = pd.factorize(xy @ [1, 1j])
-    distinct = np.column_stack([distinct.real, distinct.imag])
-    centre = np.median(distinct, axis=0)
-    spread = np.median(np.hypot(*(distinct - centre).T))
+    rows, places = pd.factorize(shapely.get_coordinates(points.to_numpy()).view(complex)[:, 0])
+    xy = np.column_stack([places.real, places.imag])
+    centre = np.median(xy, axis=0)
     distance = np.hypot(*(xy - centre).T)
-    remote = distance > 8 * spread
+    remote = distance > 8 * (spread := np.median(distance))
     _refuse(
         points,
-        remote & ~xy.any(axis=1),
+        (remote & (places == 0))[rows],
         "(0, 0) is far from the other sites, and stands for a missing place. Correct or drop it.",
     )
     swapped = np.hypot(*(xy[:, ::-1] - centre).T)
@@ -96,17 +94,15 @@ def check_network(points: gpd.GeoSeries) -> None:
         # Where many sites are on other continents, one may well lie at the others' mirror image.
         turned = np.hypot((xy[:, 0] - centre[0] + 180) % 360 - 180, xy[:, 1] - centre[1])
         overseas = ~suspect & (turned > _WORLDWIDE)
-        suspect &= len(np.unique(rows[overseas])) <= max(
-            len(np.unique(rows[suspect])), len(distinct) / 20
-        )
+        suspect &= overseas.sum() <= max(suspect.sum(), len(xy) / 20)
     _refuse(
         points,
-        suspect,
+        suspect[rows],
         "x and y (longitude and latitude) seem to be swapped: as given, the site is far from the "
         "others, and exchanged it is among them.",
     )
     _refuse(
         points,
-        ~np.isfinite(transform(distinct, points.crs, 4326)).all(axis=1)[rows],
+        ~np.isfinite(transform(xy, points.crs, 4326)).all(axis=1)[rows],
         f"not a place in {points.crs.name}. Check the coordinates and their CRS.",
     )

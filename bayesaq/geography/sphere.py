@@ -70,19 +70,22 @@ class Sphere(Plane):
         return asdict(self.metric)
 
 
-def plane_or_sphere(points: gpd.GeoSeries, sphere: bool | None = None) -> Plane:
-    """What a network is measured on. Unless ``sphere`` says, a plane if it fits on one."""
+def plane_or_sphere(points: gpd.GeoSeries, sphere: bool | None = None, warn: bool = False) -> Plane:
+    """What a network is measured on. Unless ``sphere`` says, a plane if it fits on one.
+
+    With ``warn``, it says so if only a very few of the places are too far for a plane.
+    """
     if not (sphere is None or isinstance(sphere, bool | np.bool_)):
         raise InputError(f"sphere is {sphere!r}; give True, False, or None to go by the extent.")
     extent = Extent.of(points)
+    if warn and sphere is None:
+        _warn_of_strays(extent)
     if sphere or (sphere is None and extent.is_wide):
         return Sphere.under(extent)
     return extent.plane("Correct their coordinates, or leave out sphere=False.")
 
 
-def warn_of_strays(points: gpd.GeoSeries) -> None:
-    """Say so if a network is too wide for a plane only because of a very few of its places."""
-    extent = Extent.of(points)
+def _warn_of_strays(extent: Extent) -> None:
     far = np.sum(extent.directions @ extent.centre < np.cos(MAX_RADIUS / EARTH_RADIUS))
     if 0 < far <= max(1, _STRAYS * len(extent.directions)):
         warnings.warn(

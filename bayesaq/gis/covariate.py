@@ -6,10 +6,10 @@ from functools import partial
 
 import numpy as np
 
+from bayesaq.gis.discs.strips import disc_means
 from bayesaq.gis.earth import GroundPoints
 from bayesaq.gis.features import ratio
 from bayesaq.gis.rasters import Raster
-from bayesaq.gis.strips import disc_means
 from bayesaq.gis.vectors import Label, Vector
 
 #: `relative` with a height compares the place with this many points, spread evenly over the disc.

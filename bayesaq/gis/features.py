@@ -8,9 +8,9 @@ import numpy as np
 import pyproj
 import shapely
 
-from bayesaq.gis.areas import Areas, Outlines
+from bayesaq.gis.discs.areas import Areas, Outlines
+from bayesaq.gis.discs.segments import Segments
 from bayesaq.gis.earth import GroundPoints
-from bayesaq.gis.segments import Segments
 
 Value = TypeVar("Value")
 #: Two sources never draw one coast alike, so a place this many km from a polygon has its value.

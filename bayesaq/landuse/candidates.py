@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayesaq.data.columns import column, complete, match_column, numbers, refuse_codes
-from bayesaq.data.names import as_names
+from bayesaq.data.names import Names, as_list, as_names
 from bayesaq.errors import InputError
 from bayesaq.geography.points import check_points
 from bayesaq.gis.recipe import Recipe
@@ -19,7 +19,6 @@ _BUFFER = re.compile(r"(.*?[^\d._ -].*?)[_ .-]?(\d+(?:\.\d+)?)_?(k?m)?", re.IGNO
 #: Such values, 999 to 999,999, may be codes for a missing one.
 _NINES = 10.0 ** np.arange(3, 7) - 1
 
-Names: TypeAlias = str | Iterable[str]
 _Part: TypeAlias = Names | Mapping[str, Names] | Recipe
 #: Columns, a dict of them, a recipe, or a list of any of those.
 CandidatesLike: TypeAlias = "_Part | Sequence[_Part] | Candidates"
@@ -42,13 +41,6 @@ def by_stem(names: Sequence[str]) -> dict[str, list[str]]:
         together = len(own) > 1 and all(own.values()) and not stem.lower().endswith("pm")
         groups |= {stem: list(own)} if together else {name: [name] for name in own}
     return groups
-
-
-def as_list(values: object) -> list[object]:
-    """One value or several, as a list. A text is one value."""
-    if isinstance(values, Iterable) and pd.api.types.is_list_like(values):
-        return list(values)
-    return [values]
 
 
 @dataclass(frozen=True)

@@ -13,13 +13,13 @@ import numpy as np
 import pandas as pd
 
 from bayesaq.data.columns import column, complete
-from bayesaq.data.names import as_names
+from bayesaq.data.names import as_list, as_names
 from bayesaq.errors import InputError, check_between, check_choice, check_count
 from bayesaq.estimators.folds import Fold, sampled_buffer_folds
 from bayesaq.geography.plane import diameter
 from bayesaq.landuse import pls
 from bayesaq.landuse.base import SelectedFit, Selecting
-from bayesaq.landuse.candidates import Candidates, CandidatesLike, as_list
+from bayesaq.landuse.candidates import Candidates, CandidatesLike
 from bayesaq.landuse.kriging import PLSKriging
 from bayesaq.landuse.results import COLUMNS, Parsimony
 from bayesaq.landuse.search import SIZES, memory_needed

@@ -11,12 +11,13 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 
+from bayesaq.data.names import as_list
 from bayesaq.errors import InputError, check_between, check_choice, check_count
 from bayesaq.geography.regions import ShapesLike
 from bayesaq.landuse import comparison, screening
 from bayesaq.landuse.adjustment import adjust_posterior
 from bayesaq.landuse.base import Selecting, inner_folds
-from bayesaq.landuse.candidates import Candidates, CandidatesLike, as_list
+from bayesaq.landuse.candidates import Candidates, CandidatesLike
 from bayesaq.landuse.comparison import Comparison, RegressionMaps
 from bayesaq.landuse.linear import LinearFit, regress, with_intercept
 from bayesaq.landuse.quantiles import PERCENTILES

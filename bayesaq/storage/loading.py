@@ -25,8 +25,8 @@ def load(path: PathLike, program: object = None) -> Any:
     path
         The saved file.
     program
-        Only for the fit of a hand-written program: that function, or a model made from it. The
-        file holds no code.
+        The file holds no code. For the fit of a hand-written program, give that function or a model
+        made from it; and for an ensemble with regressors of your own, those in their order.
 
     Returns
     -------

@@ -28,6 +28,7 @@ from bayesaq.ensembles.weighting.residual import KrigedResiduals, StandardResidu
 from bayesaq.ensembles.weighting.safeguard import Safeguard
 from bayesaq.ensembles.weighting.spread import Spread
 from bayesaq.geography.plane import Plane, diameter
+from bayesaq.programs.response import Response
 from bayesaq.runtime import progress
 
 #: Hyperparameters and widths are learned from a sample of this size at most.
@@ -155,6 +156,29 @@ class Blending:
         training = BlendRows(evidence, *self.adjusted).take(rows)
         blend = Blend.given(self.blend.form, training, self.blend.members)
         return replace(self, blend=blend, residual=self.residual.take(rows))
+
+    def held_out(self, evidence: BlendInputs, folds: np.ndarray, response: Response) -> np.ndarray:
+        """The mean of each of its own rows on the data's scale, `given` the other folds."""
+        means = np.empty(len(folds))
+        for held in (folds == fold for fold in range(folds.max() + 1)):
+            others = self.given(evidence, np.flatnonzero(~held))
+            means[held] = response.moments(others.mixture(evidence.take(held), True))[0]
+        return means
+
+    def summary(self, typical: BlendInputs, names: list[str], level: float) -> pd.DataFrame:
+        """The table of `EnsembleFit.summary`, with the overall weights at some ``typical`` rows."""
+        tails = np.array([1 - level, 1 + level]) / 2
+        rows = {
+            f"weight[{name}]": [mean, sd, *(mean + sd * special.ndtri(tails))]
+            for name, mean, sd in zip(names, *self.weights(typical, True), strict=True)
+        }
+        if guard := self.safeguard:
+            chosen = {"blend_share": guard.share, "blend_margin": guard.margin}
+            rows |= {name: [x, 0, x, x] for name, x in chosen.items() if np.isfinite(x)}
+        for name, draws in self.parameters.items():
+            rows[name] = [draws.mean(), draws.std(), *np.quantile(draws, tails)]
+        table = pd.DataFrame.from_dict(rows, "index", columns=["mean", "sd", "lower", "upper"])
+        return table.rename_axis("parameter")
 
     def width(self, evidence: BlendInputs) -> np.ndarray:
         """The sd of each row's residual."""

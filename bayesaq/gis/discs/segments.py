@@ -16,10 +16,10 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from bayesaq.errors import InputError
+from bayesaq.geography.plane import km_per_unit
 from bayesaq.geography.points import transform
 from bayesaq.gis.earth import (
     DEGREES,
-    MEAN_RADIUS,
     GroundPoints,
     PointBlock,
     dot,
@@ -40,7 +40,7 @@ _ON_CIRCLE = 1e-6
 
 def vertices(shapes: np.ndarray, crs: pyproj.CRS) -> tuple[np.ndarray, np.ndarray]:
     """Earth-centred points along some shapes, and the position of each one's shape."""
-    unit = crs.axis_info[0].unit_conversion_factor * (MEAN_RADIUS if crs.is_geographic else 1e-3)
+    unit = km_per_unit(crs)
     counts, shapes = shapely.length(shapes) * unit / _LONGEST, shapes.copy()
     check_memory(400 * counts.sum(), "This layer", "Check its CRS, or clip it to the region.")
     shapes[counts > 1] = shapely.segmentize(shapes[counts > 1], _LONGEST / unit)

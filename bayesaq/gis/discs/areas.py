@@ -20,8 +20,8 @@ import shapely
 from scipy.spatial.distance import cdist
 
 from bayesaq.geography.points import transform
+from bayesaq.gis.discs.segments import Segments
 from bayesaq.gis.earth import DEGREES, MEAN_RADIUS, GroundPoints, PointBlock, dot, normals
-from bayesaq.gis.segments import Segments
 
 #: A ring that reaches this many km from its first vertex is not flat, and is in no buffer.
 _VAST = 2000

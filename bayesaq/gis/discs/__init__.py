@@ -1,0 +1,1 @@
+"""How much of some points, lines, polygons or cells lies in a disc around each place."""
