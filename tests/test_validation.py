@@ -1,5 +1,7 @@
 """Cross-validation and comparison of Gaussian models."""
 
+import copy
+
 import arviz
 import numpy as np
 import pandas as pd
@@ -18,6 +20,7 @@ from bayesaq.engines.plan import Thresholds
 from bayesaq.inference import density
 from bayesaq.programs.response import Response
 from bayesaq.validation import scores
+from bayesaq.validation.psis import psis_loo
 from bayesaq.validation.results import PLOTS
 
 STATISTICS = ["mean", "sd", "median", "lower", "upper"]
@@ -190,6 +193,19 @@ def test_arvizs_loo_agrees_with_leaving_each_row_out(short_fit):
     pointwise = result["loo_i"] if arviz.__version__.startswith("0.") else result.elpd_i
     assert np.abs(pointwise - exact.to_numpy()).mean() < 0.03  # Both carry Monte Carlo error.
     assert abs(pointwise.sum() - exact.sum()) < 0.5
+
+
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter")
+def test_pareto_smoothing_equals_arvizs(short_fit):
+    draws, rng = copy.deepcopy(short_fit.idata), np.random.default_rng(0)
+    (likelihood,) = draws.log_likelihood.data_vars.values()
+    spreads = np.geomspace(0.01, 2, likelihood.shape[2])
+    likelihood[:] = -((spreads * rng.standard_normal(likelihood.shape)) ** 2) / 4
+    theirs = arviz.loo(draws, pointwise=True, reff=1.0)
+    densities, shapes = psis_loo(likelihood.data.reshape(-1, len(spreads)))
+    assert_allclose(densities, theirs["loo_i"] if "loo_i" in dir(theirs) else theirs.elpd_i, 1e-5)
+    assert_allclose(shapes, theirs.pareto_k, atol=1e-4)
+    assert_allclose(psis_loo(np.full((100, 1), -3.0)), [[-3], [np.inf]])
 
 
 def test_arviz_draws_posterior_predictive_plots(short_fit):

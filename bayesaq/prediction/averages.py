@@ -5,7 +5,7 @@ normal, and ``Cov(a | y) = Cov(a) - Cov(a, y) inv(Cov(y)) Cov(y, a)``. This is b
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, reduce
 from typing import TypeAlias
 
 import numpy as np
@@ -46,6 +46,12 @@ def field_of(problem: Problem) -> Part:
             "ar1(year)."
         )
     return Part(chosen, np.zeros(problem.coefficients, bool), False)
+
+
+def _distinct(places: np.ndarray) -> tuple[np.ndarray | slice, np.ndarray]:
+    """Which of the distinct places each is, and those. A few repeats are not worth a copy."""
+    positions, distinct = pd.factorize(places)
+    return (positions, distinct) if len(distinct) < 0.8 * len(places) else (slice(None), places)
 
 
 class Averages:
@@ -107,23 +113,19 @@ class Averages:
         self, places: np.ndarray, indices: Sequence[int], along: Callable[[Term], np.ndarray]
     ) -> _Covariance:
         """The prior covariance of some terms at some places with the averages."""
-        (left, lefts), (right, rights) = pd.factorize(places), pd.factorize(self.places)
+        (left, lefts), (right, rights) = _distinct(places), _distinct(self.places)
 
         @cache
         def prepared(kernel: Kernel) -> Prepared:
             return kernel.between(lefts, rights)
 
         def covariance(terms: Sequence[Term]) -> np.ndarray:
-            result = np.zeros((len(left), len(right)))
-            arguments = {terms[k].factors[0]: terms[k].arguments[0] for k in indices}
+            arguments, parts = {terms[k].factors[0]: terms[k].arguments[0] for k in indices}, []
             for space, argument in arguments.items():
-                across = prepared(self._kernels(space))(argument)
-                across = across[:, right] if len(rights) < len(right) else across
-                across = across[left] if len(lefts) < len(left) else across
-                result += across * sum(
-                    along(terms[i]) for i in indices if terms[i].factors[0] == space
-                )
-            return result
+                across = prepared(self._kernels(space))(argument)[:, right][left]
+                in_time = sum(along(terms[i]) for i in indices if terms[i].factors[0] == space)
+                parts.append(across * in_time)
+            return reduce(np.add, parts) if parts else np.zeros((len(places), len(self.places)))
 
         return covariance
 
@@ -164,6 +166,8 @@ class Averages:
 
         def covariance(conditional: Conditional) -> np.ndarray:
             terms = conditional.parameters.terms
-            return prior(terms) - conditional.krige(self._with_data(terms), query)
+            result = prior(terms)
+            result -= conditional.krige(self._with_data(terms), query)
+            return result
 
         return covariance

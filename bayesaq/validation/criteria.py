@@ -12,11 +12,12 @@ from bayesaq.inference.density import Density
 from bayesaq.inference.proposal import Proposal
 from bayesaq.inference.run import stage
 from bayesaq.model.fit import Fit
-from bayesaq.model.idata import by_row, check_size
+from bayesaq.model.idata import check_size
 from bayesaq.model.pointwise import Pointwise
 from bayesaq.model.posterior import ModelPosterior
 from bayesaq.programs.running import replay, replay_each
 from bayesaq.runtime.resources import blas_threads
+from bayesaq.validation.psis import psis_loo
 
 _EVALUATIONS = 400
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
@@ -28,13 +29,10 @@ def loo(fit: Fit) -> tuple[np.ndarray, float]:
     The Gaussian terms are integrated out of each row's likelihood, so only the hyperparameters are
     reweighted, and k is seldom large.
     """
-    from bayesaq.inference.arviz_data import psis_loo
-
     if fit.method in ("mode", "exact"):
         return Pointwise.of(fit.inference).left_out_densities[0], np.nan
     check_size(fit.inference, 6)
-    likelihood = by_row(fit.inference, Pointwise.of(fit.inference).log_likelihood(), "reading")
-    densities, shapes = psis_loo(posterior=fit.posterior, log_likelihood=likelihood)
+    densities, shapes = psis_loo(Pointwise.of(fit.inference).log_likelihood())
     # Where a few members stand for all the draws, the weights have no tail to fit.
     return densities, float(shapes.max()) if fit.plan.thinning.rule == "all" else np.nan
 
