@@ -65,7 +65,11 @@ class HyperLayout:
 
 
 def lay_out(
-    naive: Fit, averages: Averages, usual_sd: float, choices: SitingChoices, rng: np.random.Generator
+    naive: Fit,
+    averages: Averages,
+    usual_sd: float,
+    choices: SitingChoices,
+    rng: np.random.Generator,
 ) -> HyperLayout:
     """Points around the joint posterior, centred on where pilot chains go."""
     shift = np.zeros(naive.inference.positions.shape[1])

@@ -48,7 +48,9 @@ _LENGTHS, _MOST_STEPS = (1.2, 4.5), 100
 #: The bounds of a random factor on the step size (Neal 2011). The posterior is stiffer where the
 #: siting's own field is strong, and a step that was adapted elsewhere would stick there.
 _STEP_FACTORS = 0.4, 1.2
-_FIRST_STEP, _ACCEPTANCE = 0.2, 0.8
+#: The step is adapted to this acceptance rate. A longer one than this may suit the warm-up, but
+#: would diverge in such stiff parts.
+_ACCEPTANCE, _LONGEST_STEP = 0.8, 0.35
 #: A trajectory that gains so much energy has diverged.
 _DIVERGENCE = 1000
 #: The variables whose prior is standard normal.
@@ -82,14 +84,12 @@ def _prior_means(field: FieldPosterior, choices: SitingChoices) -> _Variables:
     return {name: site["value"] for name, site in trace.items() if is_latent(site)}
 
 
+@jax.jit  # So that the program is traced once for all its uses.
 def _energy(position: _Variables, field: FieldPosterior, choices: SitingChoices) -> Array:
     """The negative log density, without the white variables' prior."""
     with RUNNING:
         rest = handlers.block(handlers.substitute(siting, position), hide=_WHITE)
         return -log_density(rest, (field, choices), {}, {})[0]
-
-
-_compiled_energy = jit(_energy)
 
 
 def _speed(name: str) -> float:
@@ -116,10 +116,20 @@ def _conserved(position: _Variables, momentum: _Variables) -> Array:
 
 
 @jit
-def _trajectory(
-    start: _Phase, step: Array, steps: Array, field: FieldPosterior, choices: SitingChoices
+def _iterate(
+    start: _Phase,
+    given: np.ndarray,
+    field: FieldPosterior,
+    others: Sequence[FieldPosterior],
+    choices: SitingChoices,
 ) -> tuple[_Variables, Array]:
-    """Where it ends, and the rise in `_conserved`. A step is half a flow, a kick, and the rest."""
+    """Follow one trajectory, whose steps are half a flow, a kick by `_energy`, and half a flow.
+
+    ``given`` holds the step size, the number of steps, the energy at the start, and the greatest
+    error in the Hamiltonian that is accepted. Returns the new position, and in one array that error
+    and the position's energies under the ``field`` and the ``others``.
+    """
+    step, steps, energy, slack = given
 
     def take_step(_: Array, phase: _Phase) -> _Phase:
         position, momentum = _flow(*phase, step / 2)
@@ -127,36 +137,38 @@ def _trajectory(
         momentum = {name: p - step * _speed(name) * slopes[name] for name, p in momentum.items()}
         return _flow(position, momentum, step / 2)
 
-    end = jax.lax.fori_loop(0, steps, take_step, start)
-    return end[0], _conserved(*end) - _conserved(*start)
+    end = jax.lax.fori_loop(0, steps.astype(int), take_step, start)
+    proposed = _energy(end[0], field, choices)
+    error = jnp.nan_to_num(proposed - energy + _conserved(*end) - _conserved(*start), nan=jnp.inf)
+    position, energy = jax.lax.cond(
+        error < slack, lambda: (end[0], proposed), lambda: (start[0], energy)
+    )
+    return position, jnp.array([error, energy, *(_energy(position, x, choices) for x in others)])
 
 
 def _draws(points: HyperPoints, choices: SitingChoices, rng: np.random.Generator) -> Iterator[dict]:
     """An endless chain, whose first `WARM_UP` draws adapt its step by Robbins-Monro updates."""
-
-    def energy_at(position: _Variables, point: int) -> float:
-        return float(_compiled_energy(position, points.fields[point], choices))
-
-    centres = jax.device_get(_prior_means(points.fields[0], choices))
-    position = {name: rng.normal(x, _speed(name), x.shape) for name, x in centres.items()}
-    position, point = jax.device_put(position), rng.choice(len(points.fields), p=points.weights)
-    energy, usual_step = energy_at(position, point), _FIRST_STEP
+    fields, usual_step = points.fields, _LONGEST_STEP / 2
+    centres = jax.device_get(_prior_means(fields[0], choices))
+    position = jax.device_put({k: rng.normal(x, _speed(k), x.shape) for k, x in centres.items()})
+    point, energy = rng.choice(len(fields), p=points.weights), np.inf
     for number in itertools.count():
-        for other in rng.choice(len(points.fields), _PROPOSALS, p=points.weights):
-            if (proposed := energy_at(position, other)) - energy < rng.exponential():
-                point, energy = other, proposed
-
         step = usual_step * (1 if number < WARM_UP else rng.uniform(*_STEP_FACTORS))
-        steps = min(math.ceil(rng.uniform(*_LENGTHS) / step), _MOST_STEPS)
+        # The first trajectory has no steps, and only finds the energy.
+        steps = min(math.ceil(rng.uniform(*_LENGTHS) / step), _MOST_STEPS) if number else 0
         momentum = {name: rng.standard_normal(x.shape) for name, x in centres.items()}
-        end, rise = _trajectory((position, momentum), step, steps, points.fields[point], choices)
-        proposed = energy_at(end, point)
-        error = float(rise) + proposed - energy if math.isfinite(proposed) else math.inf
-        if error < rng.exponential():
-            position, energy = end, proposed
+        others = rng.choice(len(fields), _PROPOSALS, p=points.weights)
+        given = np.array([step, steps, energy, rng.exponential()])
+        position, found = _iterate(
+            (position, momentum), given, fields[point], [fields[k] for k in others], choices
+        )
+        error, energy, *energies = np.asarray(found)
+        for other, proposed in zip(others, energies, strict=True):
+            if proposed - energy < rng.exponential():
+                point, energy = other, proposed
         if number < WARM_UP:
-            surplus = math.exp(-max(error, 0)) - _ACCEPTANCE
-            usual_step = min(usual_step * math.exp(2 * surplus / (number + 5) ** 0.75), 1.0)
+            change = 2 * (math.exp(-max(error, 0)) - _ACCEPTANCE) / (number + 5) ** 0.75
+            usual_step = min(usual_step * math.exp(change), _LONGEST_STEP)
         yield {
             **{name: x for name, x in position.items() if name != "waves"},
             "field": np.asarray(position["field"], np.float32),
@@ -199,7 +211,7 @@ def run_chains(
     for number in range(skipped + math.ceil((draws or MOST_DRAWS) / CHUNK)):
         rounds.append(list(threaded(next, chains, workers_for(0, 1))))
         advance(CHUNK)
-        due = draws is None and number > skipped + 4 and number % 2 == 1
+        due = draws is None and number > skipped + 2 and number % 2 == 1
         if due and enough(_concatenate(rounds[skipped:], without="field")):
             break
     return {name: x[:, :draws] for name, x in _concatenate(rounds[skipped:]).items()}
