@@ -12,7 +12,7 @@ from scipy import stats
 import bayesaq as aq
 from bayesaq.geography.plane import as_xy
 from bayesaq.preferential.history import ReportingHistory
-from bayesaq.preferential.statistic import extremeness, mean_distances
+from bayesaq.preferential.statistic import extreme_ranks, extremeness, mean_distances
 from bayesaq.preferential.testing import PreparedTest
 
 REGION = aq.simulate.region(100)
@@ -57,13 +57,14 @@ def test_networks_that_share_a_tree_do_not_see_each_other():
 def test_simultaneous_p_values_hold_their_level(seed, columns):
     curves = np.random.default_rng(seed).normal(size=(200, columns)).cumsum(axis=1)
     for tail in ("both", "lower", "upper"):
-        assert 0.035 <= (extremeness(curves, tail) <= 0.05).mean() <= 0.05
+        assert 0.035 <= (extremeness(extreme_ranks(curves, tail)) <= 0.05).mean() <= 0.05
 
 
 def test_one_two_sided_p_value_doubles_a_tail():
     values = np.arange(100.0)[:, None] ** 3
-    assert extremeness(values)[[2, 97]].tolist() == [0.06, 0.06]
-    assert extremeness(values, "lower")[2] == extremeness(values, "upper")[97] == 0.03
+    assert extremeness(extreme_ranks(values))[[2, 97]].tolist() == [0.06, 0.06]
+    lower, upper = (extremeness(extreme_ranks(values, tail)) for tail in ("lower", "upper"))
+    assert lower[2] == upper[97] == 0.03
 
 
 def test_rho_is_that_of_the_predicted_field(fit, study):

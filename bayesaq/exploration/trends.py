@@ -19,6 +19,8 @@ from bayesaq.runtime.progress import silenceable
 if TYPE_CHECKING:
     from bayesaq.plots.canvas import Drawn, Target
 
+#: Fewer times are no series.
+LEAST_TIMES = 5
 _MOST_LAGS = 30
 
 
@@ -109,7 +111,7 @@ def time_trends(
     Trends
         The polynomials by least squares, and the walks at their hyperparameters' posterior mode.
     """
-    readings = ExploredReadings.of(data, response, time, least_times=5)
+    readings = ExploredReadings.of(data, response, time, least_times=LEAST_TIMES)
     times = pd.Series(readings.network.times, name=readings.network.time_name)
     medians = pd.Series(readings.values).groupby(readings.network.moments).median().to_numpy()
     if np.ptp(medians) == 0:

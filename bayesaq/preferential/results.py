@@ -10,8 +10,8 @@ import pandas as pd
 
 from bayesaq.data.times import TimeAxis
 from bayesaq.errors import InputError, check_choice
-from bayesaq.exploration.trends import autocorrelations
-from bayesaq.preferential.statistic import correlations, extremeness
+from bayesaq.exploration.trends import LEAST_TIMES, autocorrelations
+from bayesaq.preferential.statistic import correlations, extreme_ranks, extremeness
 from bayesaq.runtime.display import card
 from bayesaq.runtime.wording import counted, listing, short
 
@@ -19,8 +19,6 @@ if TYPE_CHECKING:
     from bayesaq.plots.canvas import Drawn, Target
 
 _LEVEL = 0.05
-#: Fewer times are no series.
-LEAST_TIMES = 5
 
 
 @dataclass(frozen=True, repr=False)
@@ -56,19 +54,27 @@ class PreferentialTest:
         return np.vstack([self._observed.ravel(), self.simulated.reshape(len(self.simulated), -1)])
 
     @cached_property
+    def _ranks(self) -> np.ndarray:
+        return extreme_ranks(self._curves)
+
+    @cached_property
+    def _extremeness(self) -> np.ndarray:
+        return extremeness(self._ranks)
+
+    @property
     def p_value(self) -> float:
         """Two-sided, and simultaneous over all times and numbers of neighbours."""
-        return float(extremeness(self._curves)[0])
+        return float(self._extremeness[0])
 
     @property
     def p_high(self) -> float:
         """One-sided, against a preference for high concentrations."""
-        return float(extremeness(self._curves, "lower")[0])
+        return float(extremeness(extreme_ranks(self._curves, "lower"))[0])
 
     @property
     def p_low(self) -> float:
         """One-sided, against a preference for low concentrations."""
-        return float(extremeness(self._curves, "upper")[0])
+        return float(extremeness(extreme_ranks(self._curves, "upper"))[0])
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -77,14 +83,14 @@ class PreferentialTest:
         The envelope is simultaneous: rho leaves it anywhere in 5% of the null's networks.
         """
         curves, times = self._curves, self._changes.index[self._tested]
-        usual = curves[extremeness(curves) > _LEVEL]
+        usual = curves[self._extremeness > _LEVEL]
         columns = {
             "sites": self._changes["sites"][self._tested].to_numpy().repeat(len(self.neighbours)),
             "rho": curves[0],
             "expected": np.median(curves[1:], axis=0),
             "lower": usual.min(axis=0),
             "upper": usual.max(axis=0),
-            "p_value": [extremeness(each[:, None])[0] for each in curves.T],
+            "p_value": (self._ranks <= self._ranks[0]).mean(axis=0),
         }
         index = pd.MultiIndex.from_product(
             [times, self.neighbours], names=[times.name, "neighbours"]

@@ -97,14 +97,17 @@ def neighbour_correlation(xy: ArrayLike, values: ArrayLike, neighbours: int = 3)
     return correlations(mean_distances(as_places(xy)[None], [neighbours]), values).item()
 
 
-def extremeness(curves: np.ndarray, tail: str = "both") -> np.ndarray:
-    """For each row, the share of rows that are at least as extreme: its p-value among the others.
+def extreme_ranks(curves: np.ndarray, tail: str = "both") -> np.ndarray:
+    """In each column, every row's rank from the "lower" end, the "upper", or the nearer one."""
+    signs = {"lower": [1], "upper": [-1], "both": [1, -1]}[tail]
+    return np.min([stats.rankdata(sign * curves.round(12), "max", axis=0) for sign in signs], 0)
+
+
+def extremeness(ranks: np.ndarray) -> np.ndarray:
+    """For each row of `extreme_ranks`, the share of rows that are at least as extreme: its p-value.
 
     Rows are ordered by their most extreme rank in any column, then by their next, and so on: the
     extreme rank length of Myllymäki et al. (2017). With one column, "both" doubles a tail.
     """
-    signs = {"lower": [1], "upper": [-1], "both": [1, -1]}[tail]
-    rounded = curves.round(12)
-    ranks = np.min([stats.rankdata(sign * rounded, "max", axis=0) for sign in signs], axis=0)
     _, order, counts = np.unique(np.sort(ranks), axis=0, return_inverse=True, return_counts=True)
-    return counts.cumsum()[order] / len(curves)
+    return counts.cumsum()[order] / len(ranks)

@@ -14,10 +14,10 @@ import bayesaq as aq
 from bayesaq.data.columns import match_column
 from bayesaq.data.layers import as_layer, people_in
 from bayesaq.exploration.readings import ExploredReadings
+from bayesaq.exploration.trends import LEAST_TIMES
 from bayesaq.geography.grids import Grid
 from bayesaq.inference.run import check_chains
 from bayesaq.preferential.joint import check_siting
-from bayesaq.preferential.results import LEAST_TIMES
 from bayesaq.preferential.testing import PreparedTest
 from bayesaq.runtime.files import TABLE_SUFFIXES
 from bayesaq.runtime.wording import short
@@ -127,7 +127,7 @@ def comparison(model: aq.Model, formulas: dict[str, str], seed: int) -> Analysis
 
     def run(fit: aq.Fit) -> Chapter:
         fits = {"model": fit} | {name: rival.fit(seed) for name, rival in rivals.items()}
-        table = aq.compare(fits, folds=None)
+        table = aq.compare(fits, folds=None, seed=seed)
         means = pd.DataFrame({name: each.summary()["mean"] for name, each in fits.items()})
         shown = table[["elpd_loo", "waic", "dic"]].rename_axis("model")
         shown.insert(0, "formula", [fits[name].model.formula for name in shown.index])

@@ -17,6 +17,7 @@ from bayesaq.study.report.chapters import Block, Chapter, Finding, Gallery, Pict
 _CSS_DPI = 96
 #: Pictures have this resolution, or more if they need it to have so many pixels across.
 _LEAST_DPI, _LEAST_PIXELS = 110, 700
+_MARGIN = 0.1  # In inches.
 
 
 class FrontMatter(NamedTuple):
@@ -35,7 +36,13 @@ def _image(picture: Picture) -> dict[str, object]:
     with pyplot.ioff():
         figure = picture.draw()
     buffer, dpi = io.BytesIO(), max(_LEAST_DPI, _LEAST_PIXELS / figure.get_figwidth())
-    figure.savefig(buffer, format="png", dpi=dpi, bbox_inches="tight")
+    # With its layout done and its bounds given, the figure is drawn once and not twice.
+    figure.set_dpi(dpi)
+    if layout := figure.get_layout_engine():
+        layout.execute(figure)
+    figure.set_layout_engine(None)
+    bounds = figure.get_tightbbox().padded(_MARGIN)
+    figure.savefig(buffer, format="png", dpi=dpi, bbox_inches=bounds)
     pyplot.close(figure)
     png = buffer.getvalue()
     pixels = int.from_bytes(png[16:20])  # The first field of a PNG's header.
