@@ -244,7 +244,7 @@ def _analyses(
     """By its table's name, what checks an analysis in a study file, and returns it."""
     covariates = mapping["covariates"] if mapping else None
     return {
-        "exposure": lambda x: large.exposure(model, x.exposure, mapping, scheduler),
+        "exposure": lambda x: large.exposure(model, x.exposure, covariates, scheduler),
         "attainment": lambda x: decisions.attainment(model, x.attainment, covariates, scheduler),
         "next_sites": lambda x: decisions.next_sites(model, x.next_sites, covariates),
         "redundant_sites": lambda x: decisions.redundant_sites(

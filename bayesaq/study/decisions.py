@@ -21,13 +21,11 @@ from bayesaq.runtime.wording import counted, short
 from bayesaq.siting.closing import Closing
 from bayesaq.siting.opening import Opening
 from bayesaq.siting.problem import SitingProblem
-from bayesaq.study.report.areas import area_picture, by_area
+from bayesaq.study.report.areas import area_picture, highest_first
 from bayesaq.study.report.chapters import Block, Chapter, Files, Finding, Picture, Subheading
 from bayesaq.study.report.numbers import Quantity, percent
-from bayesaq.study.report.tables import ESTIMATES, PROBABILITY, ReportTable, TableColumn
-from bayesaq.study.sections import File, Positive, Section, Several, Time
-
-_MOST_ROWS = 15
+from bayesaq.study.report.tables import ESTIMATES, PROBABILITY, TOP_ROWS, ReportTable, TableColumn
+from bayesaq.study.sections import File, PlacesSection, Section, Several, Time
 
 
 class RuleSection(Section):
@@ -45,20 +43,12 @@ class RuleSection(Section):
     source: str | None = None
 
 
-class AttainmentSection(Section):
-    """The arguments of `attainment`. ``path`` is of the places."""
+class AttainmentSection(PlacesSection):
+    """The arguments of `attainment`."""
 
-    path: File
-    by: Several[str] = []
     standard: Several[str | RuleSection] = []
     limit: float | None = None
     unit: str | None = None
-    weights: Several[str] = []
-    areas: File | None = None
-    population: File | None = None
-    time: Several[Time] | None = None
-    resolution: Positive | None = None
-    n: int | None = pydantic.Field(None, ge=2)
 
 
 class ClosingSection(Section):
@@ -91,12 +81,12 @@ def _design_values(
         "The areas' design values, highest first. An area's design value is the statistic that "
         "the standard limits, at its highest place."
     )
-    highest = by_area(table.sort_values("mean", ascending=False, kind="stable"))
+    highest = highest_first(table)
     columns = [*ESTIMATES, TableColumn("attainment", "Probability of attainment", PROBABILITY)]
     return Finding("Attainment", statement), [
         statement,
         area_picture("The design value of each area", result.exposure, result.plot),
-        ReportTable(caption, highest, columns, quantity.unit, "attainment.csv", _MOST_ROWS),
+        ReportTable(caption, highest, columns, quantity.unit, "attainment.csv", TOP_ROWS),
     ]
 
 
@@ -174,7 +164,7 @@ def _chapter(
             f"Where to {verb} monitors, and the change that they add up to.",
             partial(aq.plot_sites, sites, fit),
         ),
-        ReportTable(caption, table, columns, unit, file, _MOST_ROWS),
+        ReportTable(caption, table, columns, unit, file, TOP_ROWS),
     ]
     files: Files = {file: table.reset_index()}
     return Chapter(title, blocks, files=files, findings=[Finding(title, verdict)])

@@ -23,13 +23,12 @@ from bayesaq.health.design import EXPOSURE, HealthFormula
 from bayesaq.health.matching import matched
 from bayesaq.runtime.parallel import Scheduler
 from bayesaq.runtime.wording import counted
-from bayesaq.study.report.areas import area_picture, by_area, first_group_last_period
+from bayesaq.study.report.areas import area_picture, by_area, first_group_last_period, highest_first
 from bayesaq.study.report.chapters import Chapter, Finding, Picture
 from bayesaq.study.report.numbers import Quantity, between, percent
-from bayesaq.study.report.tables import COUNT, ESTIMATES, ReportTable, TableColumn
+from bayesaq.study.report.tables import COUNT, ESTIMATES, TOP_ROWS, ReportTable, TableColumn
 from bayesaq.study.sections import AreasSection, File, Positive, Section
 
-_MOST_ROWS = 15
 _EFFECTS = [
     TableColumn("mean", "Estimate"),
     TableColumn("sd", "Standard error"),
@@ -209,9 +208,9 @@ def _burden_chapter(result: aq.Burden, quantity: Quantity) -> Chapter:
         area_picture("Attributable cases per 100,000 people", result.rates, result.plot),
     ]
     if len(table) > len(overall):
-        most = by_area(table.sort_values("mean", ascending=False, kind="stable"))
+        most = highest_first(table)
         caption = "The attributable cases in each area, most first."
-        chapter.blocks.append(ReportTable(caption, most, _CASES, "cases", "burden.csv", _MOST_ROWS))
+        chapter.blocks.append(ReportTable(caption, most, _CASES, "cases", "burden.csv", TOP_ROWS))
     last, _ = first_group_last_period(result.rates)
     figures = {"cases": overall["mean"].iloc[last]}
     if result.scenario is not None:

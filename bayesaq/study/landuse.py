@@ -22,6 +22,7 @@ from bayesaq.study.report.numbers import Quantity, p_value
 from bayesaq.study.report.parameters import parameter_table
 from bayesaq.study.report.tables import (
     THREE_DECIMALS,
+    TOP_ROWS,
     TWO_DECIMALS,
     ReportTable,
     TableColumn,
@@ -32,7 +33,6 @@ from bayesaq.study.sections import Context, Level, Method, Positive, Section, Se
 
 Count = Annotated[int, Field(ge=0)]
 Selection = Literal["forward", "lasso", "random"]
-_MOST_SHOWN = 15
 _VARIABLES = [
     TableColumn("column", "Best buffer", str),
     TableColumn("correlation", "Correlation", TWO_DECIMALS),
@@ -236,9 +236,7 @@ class KrigingSection(_SelectingSection):
             caption = "The covariates' weights in each PLS score, the first score's largest first."
             columns = [TableColumn(x, f"Score {k}") for k, x in enumerate(weights, 1)]
             shown = weights.loc[largest]
-            chapter.blocks.append(
-                ReportTable(caption, shown, columns, "", "weights.csv", _MOST_SHOWN)
-            )
+            chapter.blocks.append(ReportTable(caption, shown, columns, "", "weights.csv", TOP_ROWS))
         return [chapter, _parsimony(self.parsimony, context)] if self.parsimony else [chapter]
 
 

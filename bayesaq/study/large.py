@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import bayesaq as aq
 from bayesaq.estimators.base import BaseModel
+from bayesaq.estimators.covariates import CovariatesLike
 from bayesaq.estimators.maps import Frame, check_size
 from bayesaq.estimators.places import Places
 from bayesaq.estimators.predictor import Predictor
@@ -15,16 +16,22 @@ from bayesaq.exposures.areas import ExposureSetting
 from bayesaq.runtime.parallel import Scheduler
 from bayesaq.runtime.wording import counted
 from bayesaq.study import spec
-from bayesaq.study.report.areas import area_picture, by_area, first_group_last_period
+from bayesaq.study.report.areas import area_picture, by_area, first_group_last_period, highest_first
 from bayesaq.study.report.chapters import Chapter, Finding
 from bayesaq.study.report.numbers import Quantity, percent
-from bayesaq.study.report.tables import COUNT, ESTIMATES, PROBABILITY, ReportTable, TableColumn
+from bayesaq.study.report.tables import (
+    COUNT,
+    ESTIMATES,
+    PROBABILITY,
+    TOP_ROWS,
+    ReportTable,
+    TableColumn,
+)
 
 #: Keyword arguments of `Fit.map`, `Fit.write_map` or `exposure`.
 MapOptions: TypeAlias = dict[str, Any]
 _FRAME_KEYS = ("resolution", "time", "covariates", "crs", "period", "summary", "n")
 _FILE = "exposure.csv"
-_MOST_ROWS = 15
 #: A larger map is checked at some of its cells.
 _MOST_CELLS = 250_000
 #: What the weights of an exposure are, by its group, where no column gives them.
@@ -124,10 +131,10 @@ def _exposure_chapter(result: aq.Exposure, quantity: Quantity) -> Chapter:
     chapter.blocks.append(ReportTable(caption, by_area(overall), columns, quantity.unit))
     chapter.blocks.append(area_picture("The exposure of each area", result, result.plot))
     if len(table) > len(overall):
-        highest = by_area(table.sort_values("mean", ascending=False, kind="stable"))
+        highest = highest_first(table)
         caption = "The exposure of each area, highest first."
         chapter.blocks.append(
-            ReportTable(caption, highest, columns, quantity.unit, _FILE, _MOST_ROWS)
+            ReportTable(caption, highest, columns, quantity.unit, _FILE, TOP_ROWS)
         )
     if result.limit is not None:
         table = table.join(result.above().add_prefix("above_"))
@@ -141,11 +148,10 @@ def _exposure_chapter(result: aq.Exposure, quantity: Quantity) -> Chapter:
 def exposure(
     model: BaseModel,
     section: spec.ExposureSection,
-    mapping: MapOptions | None,
+    covariates: CovariatesLike,
     scheduler: Scheduler,
 ) -> Callable[[Predictor], Chapter]:
-    """The analysis of ``[exposure]``. Its covariates are those of the study's map, ``mapping``."""
-    covariates = mapping["covariates"] if mapping else None
+    """The analysis of ``[exposure]``. The ``covariates`` are those of the study's map."""
     options: MapOptions = section.arguments("path", "n", "thresholds") | {"covariates": covariates}
     ExposureSetting.of(model, section.path, **options).check(section.n)
     options |= {"thresholds": section.thresholds}

@@ -75,8 +75,8 @@ class Table(Section):
     encoding: str | None = None
 
 
-class AreasSection(Section):
-    """The arguments that `exposure` and `burden` share. ``path`` is of the places."""
+class PlacesSection(Section):
+    """The arguments that `exposure`, `attainment` and `burden` share. ``path`` is of the places."""
 
     path: File
     by: Several[str] = []
@@ -84,10 +84,15 @@ class AreasSection(Section):
     areas: File | None = None
     population: File | None = None
     time: Several[Time] | None = None
-    period: str | None = None
-    summary: str = "mean"
     resolution: Positive | None = None
     n: int | None = Field(None, ge=2)
+
+
+class AreasSection(PlacesSection):
+    """With a summary over periods, which `attainment` takes from its standard."""
+
+    period: str | None = None
+    summary: str = "mean"
 
 
 class Context(NamedTuple):

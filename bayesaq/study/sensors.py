@@ -6,11 +6,10 @@ import bayesaq as aq
 from bayesaq.runtime.wording import counted
 from bayesaq.study.report.chapters import Chapter, Finding
 from bayesaq.study.report.numbers import Quantity
-from bayesaq.study.report.tables import COUNT, ReportTable, TableColumn
+from bayesaq.study.report.tables import COUNT, TOP_ROWS, ReportTable, TableColumn
 
 _TITLE = "Sensors"
 _FILE = "faulty_sensors.csv"
-_MOST_ROWS = 15
 _COLUMNS = [
     TableColumn("fault", "Fault", str),
     TableColumn("score", "Score"),
@@ -43,5 +42,5 @@ def sensor_chapter(fit: aq.Fit) -> Chapter:
     )
     shown = pd.DataFrame(faulty).rename_axis("sensor")
     unit = Quantity.of(fit.model).unit
-    chapter.blocks.append(ReportTable(caption, shown, _COLUMNS, unit, _FILE, _MOST_ROWS))
+    chapter.blocks.append(ReportTable(caption, shown, _COLUMNS, unit, _FILE, TOP_ROWS))
     return chapter

@@ -22,6 +22,11 @@ def by_area(table: pd.DataFrame) -> pd.DataFrame:
     return table.rename({"all": "All areas"}, level=0)
 
 
+def highest_first(table: pd.DataFrame) -> pd.DataFrame:
+    """The same, in falling order of the means."""
+    return by_area(table.sort_values("mean", ascending=False, kind="stable"))
+
+
 def area_picture(subject: str, exposure: aq.Exposure, draw: Callable[[], Figure]) -> Picture:
     """A plot of areas, which shows the first group in the last period."""
     group = f", weighted by “{exposure.groups[0]}”" if len(exposure.groups) > 1 else ""

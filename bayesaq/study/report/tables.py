@@ -14,6 +14,8 @@ from bayesaq.study.report.numbers import between, number, percent, to_its_sd
 _PAGE_CHARACTERS = 100
 #: Text wraps, so it needs no more than this, and each column has a gap beside it.
 _TEXT_CHARACTERS, _GAP_CHARACTERS = 14, 2
+#: A ranking shows so many rows, and its file has the rest.
+TOP_ROWS = 15
 
 
 @dataclass(frozen=True)
