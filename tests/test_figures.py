@@ -149,6 +149,15 @@ def test_a_skewed_posterior_is_not_drawn_beyond_its_bound():
     assert min(line.get_xdata().min() for line in ax.lines) > 0
 
 
+def test_a_posterior_is_titled_in_words_over_its_name():
+    draws = dict.fromkeys(["matern_range", "temperature_range"], np.arange(20.0).reshape(2, 10))
+    axes = plot_posterior(draws, {}, ["temperature_range"]).axes
+    assert [(ax.get_title().replace("\n", " "), ax.get_xlabel()) for ax in axes] == [
+        ("Range of the Matérn field (km)", "matern_range"),
+        ("Coefficient of temperature_range", ""),
+    ]
+
+
 def test_the_legend_and_the_bar_leave_a_callers_map_clear(surface):
     figure, ax = pyplot.subplots(figsize=(4, 8), layout="constrained")
     turin = TURIN.representative_point()

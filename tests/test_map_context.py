@@ -122,3 +122,10 @@ def test_a_period_with_gaps_counts_its_days():
 )
 def test_quantities_and_units_are_spelt_as_in_print(quantity, unit, printed):
     assert label(quantity, unit) == printed
+
+
+@pytest.mark.parametrize(("last", "titles"), [("2019-12-31", ["2019"]), ("2020-01-07", [])])
+def test_a_map_without_times_is_titled_by_the_sole_year_of_its_readings(table, last, titles):
+    priors = {"matern_range": 30, "matern_sd": 1, "noise_sd": 1}
+    model = aq.Model("value ~ matern()", table[table["time"] <= last], mesh="exact", priors=priors)
+    assert time_titles(model.fit().map(resolution=20)) == titles

@@ -17,11 +17,11 @@ from matplotlib import pyplot
 
 import bayesaq as aq
 from bayesaq.data.export import write_csv
+from bayesaq.plots.parameters import parameter_in_words
 from bayesaq.study.report.chapters import Chapter, Picture
 from bayesaq.study.report.maps import what_is_mapped
 from bayesaq.study.report.numbers import Quantity, number
 from bayesaq.study.report.page import FrontMatter, write_page
-from bayesaq.study.report.parameters import parameter_in_words
 from bayesaq.study.report.tables import ReportTable, TableColumn, as_named
 from bayesaq.study.report.validation import coverage_finding, error_finding
 

@@ -14,7 +14,7 @@ import shapely
 
 from bayesaq.data.columns import column, match_column
 from bayesaq.data.network import site_column, sites_of
-from bayesaq.data.times import in_zone
+from bayesaq.data.times import in_zone, time_column
 from bayesaq.estimators.base import BaseModel
 from bayesaq.estimators.periods import Summary, calendar_step
 from bayesaq.estimators.request import Request
@@ -95,6 +95,15 @@ def _time_of_each_reading(model: BaseModel, times: pd.DataFrame) -> np.ndarray:
     return np.where(np.abs(mapped[nearest] - read) < 0.5, nearest, -1)
 
 
+def _sole_year(data: pd.DataFrame) -> Attributes:
+    """The year of a map that has no times, if all the readings are of one."""
+    times = time_column(data)
+    if times is None or not (times.dtype.kind == "M" or are_years(times, times.name)):
+        return {}
+    years = np.unique(times.dt.year if times.dtype.kind == "M" else times.astype(int))
+    return {"readings_year": str(years[0])} if len(years) == 1 else {}
+
+
 def _summarised(readings: pd.Series, summary: Summary) -> pd.Series:
     """From readings by time and site to each site's statistic of them, by period and site."""
     parts = pd.DataFrame(
@@ -127,6 +136,8 @@ def monitors(
     time ``readings_times[readings_time[k]]``. Instruments at one site and time are averaged.
     """
     attributes, site = sites(model.data, grid)
+    if not len(times.columns):
+        attributes |= _sole_year(model.data)
     values = model.values if request.transformed else model.response.observed(model.data)
     if request.term or (request.transformed and model.response.counts):
         values = np.full(len(site), np.nan)

@@ -40,6 +40,8 @@ class Sampled:
     _at_mode: Collection[str] = ()
     #: Those that mean nothing on their own.
     _hidden: Collection[str] = ()
+    #: Those that are named for covariates.
+    _coefficients: Collection[str] = ()
     _remedy = "Fit with more draws, or give those parameters firmer priors, or drop their terms"
 
     @property
@@ -171,4 +173,5 @@ class Sampled:
         for name in names:
             check_choice("A parameter", name, draws)
         spans = {name: posterior_range(draws[name]) for name in names}
-        return plot_posterior({x: draws[x] for x in names}, densities(self._priors(), spans), ax)
+        priors = densities(self._priors(), spans)
+        return plot_posterior({x: draws[x] for x in names}, priors, self._coefficients, ax)

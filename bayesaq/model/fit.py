@@ -53,7 +53,7 @@ class Estimates(Sampled):
         covariates, names = self.specification.training.coefficients, [*map(str, self.posterior)]
         self._fixed = [name for name in names if name not in sampled]
         partial = [name for name in names if "_partial[" in name and name not in covariates.names]
-        self._hidden = [*covariates.penalised, *partial]
+        self._hidden, self._coefficients = [*covariates.penalised, *partial], covariates.names
         if self.method == "mode":
             priors = program.priors if isinstance(program, FormulaProgram) else {}
             varied = [name for name in names if name in sampled or name not in covariates.names]

@@ -1,7 +1,7 @@
 """Pictures of a fit: its parameters, its trends, and how it follows the data."""
 
-import re
-from collections.abc import Mapping
+import textwrap
+from collections.abc import Collection, Mapping
 from functools import partial
 
 import numpy as np
@@ -22,9 +22,12 @@ from bayesaq.plots.canvas import (
     note_beyond,
     panels,
 )
+from bayesaq.plots.parameters import parameter_in_words
 from bayesaq.plots.scales import round_numbers
 
 _MOST_POINTS = 20_000
+#: A line of so many letters fits over a parameter's panel.
+_TITLE_LETTERS = 28
 
 
 def time_axis(ax: Axes, times: np.ndarray) -> None:
@@ -43,10 +46,13 @@ def posterior_range(draws: np.ndarray) -> tuple[float, float]:
 
 
 def plot_posterior(
-    draws: Mapping[str, np.ndarray], priors: Mapping[str, pd.Series], ax: Target = None
+    draws: Mapping[str, np.ndarray],
+    priors: Mapping[str, pd.Series],
+    coefficients: Collection[str] = (),
+    ax: Target = None,
 ) -> Drawn:
     """A histogram of each parameter, ``(chain, draw)``, with its chains and any prior density."""
-    sheet = panels(len(draws), 3 if len(draws) in (5, 6, 9) else 4, (2.3, 1.7), ax, margin=0.3)
+    sheet = panels(len(draws), 3 if len(draws) in (5, 6, 9) else 4, (2.3, 1.95), ax, margin=0.3)
     for ax, (name, chains) in zip(sheet.axes, draws.items(), strict=True):
         low, high = posterior_range(chains)
         # No bin lies beyond the draws, so none lies beyond the parameter's bounds.
@@ -62,13 +68,11 @@ def plot_posterior(
         if name in priors:
             ax.plot(priors[name], "--", color=WARM, linewidth=1.3, label="prior", zorder=3)
             top = np.clip(1.05 * priors[name].max(), top, 1.5 * top)
-        ax.set(
-            xlim=(low - gap, high + gap),
-            ylim=(-0.02 * top, top),
-            yticks=[],
-        )
-        unit = " (km)" if re.search(r"(^|_)range($|\[)", name) else ""
-        ax.set_title(literal(name + unit), fontsize="medium")
+        ax.set(xlim=(low - gap, high + gap), ylim=(-0.02 * top, top), yticks=[])
+        words = parameter_in_words(name, coefficients)
+        ax.set_title(literal(textwrap.fill(words, _TITLE_LETTERS)), fontsize="medium")
+        if not words.endswith(name):
+            ax.set_xlabel(literal(name), fontsize="small", fontfamily="monospace")
         ax.set_xticks([x for x in round_numbers(low, high, 4) if low <= x <= high])
         ax.tick_params(labelsize="small")
         ax.spines[["left", "top", "right"]].set_visible(False)

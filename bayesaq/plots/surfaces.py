@@ -82,7 +82,12 @@ def _times(surface: xr.Dataset) -> list[str]:
 
 
 def time_titles(surface: xr.Dataset) -> list[str]:
-    """What to call each of a map's times. A period that is covered only in part says so."""
+    """What to call each of a map's times. A period that is covered only in part says so.
+
+    A map without times is called by the year of its readings, if they have just one.
+    """
+    if "readings_year" in surface.attrs:
+        return [surface.attrs["readings_year"]]
     titles = json.loads(surface.attrs.get("time_titles", "{}"))
     return [titles.get(each, each) for each in _times(surface)]
 

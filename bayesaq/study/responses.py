@@ -6,6 +6,7 @@ import bayesaq as aq
 from bayesaq.estimators.base import BaseModel
 from bayesaq.model.joint.fit import JointFit
 from bayesaq.plots.names import capitalised, printed_name
+from bayesaq.plots.parameters import term_in_words
 from bayesaq.runtime.parallel import Scheduler
 from bayesaq.study.folder import response_file
 from bayesaq.study.headline import validate_by_site
@@ -13,7 +14,7 @@ from bayesaq.study.large import MapOptions
 from bayesaq.study.report.chapters import Block, Chapter, Files, Finding
 from bayesaq.study.report.maps import still_maps, what_is_mapped
 from bayesaq.study.report.numbers import Quantity
-from bayesaq.study.report.parameters import ESTIMATES_TO_THEIR_SD, term_in_words
+from bayesaq.study.report.parameters import ESTIMATES_TO_THEIR_SD
 from bayesaq.study.report.tables import ReportTable
 from bayesaq.study.report.validation import coverage_finding, error_finding
 from bayesaq.study.spec import StudyFile

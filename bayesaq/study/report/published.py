@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterator, Mapping
 
 import pandas as pd
 
+from bayesaq.plots.parameters import parameter_in_words
 from bayesaq.runtime.wording import short
 from bayesaq.study.report.chapters import Chapter
 from bayesaq.study.report.numbers import number
-from bayesaq.study.report.parameters import parameter_in_words
 from bayesaq.study.report.tables import SCORES, Named, ReportTable, TableColumn
 
 _SUBJECTS = {
