@@ -24,8 +24,10 @@ from bayesaq.errors import InputError
 
 Result = TypeVar("Result")
 
-#: Up to JAX 0.10, XLA's older emitters compile in half the time and run as fast.
-QUICK_COMPILATION = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+#: Programs are small, so code that is split among threads only takes longer to compile.
+QUICK_COMPILATION: dict[str, object] = {"xla_cpu_parallel_codegen_split_count": 1}
+if jax.__version_info__ < (0, 11):  # XLA's older emitters compile in half the time, and run as fast.
+    QUICK_COMPILATION["xla_cpu_use_fusion_emitters"] = False
 #: How many recurring programs stay loaded, of all functions together.
 _MOST_RECURRING = 32
 

@@ -250,10 +250,13 @@ class ExactConditional(SeparableConditional):
         mean, size = query.offset.copy(), self.model.layout.size
         variance = sum((remainder for _, remainder in kriged), np.zeros(len(mean)))
         crossed = np.empty(query.fixed.shape) if with_coefficients else None
-        by_time = query.by_time([weights for weights, _ in kriged])
-        for (span, loadings), centre, spread in zip(
-            by_time, *self._state(query.times), strict=True
-        ):
+        by_time, state = query.by_time([weights for weights, _ in kriged]), self._state(query.times)
+        if query.grid and not with_coefficients:
+            on_grid = query.grid.moments(next(by_time)[1][:size], *state)
+            mean += on_grid[0].ravel()
+            variance += on_grid[1].ravel()
+            return RowMoments(mean, np.maximum(variance, 0, out=variance))
+        for (span, loadings), centre, spread in zip(by_time, *state, strict=True):
             mean[span] += centre @ loadings
             variance[span] += np.einsum("ij,ij->j", spread @ loadings, loadings)
             if crossed is not None:

@@ -190,7 +190,7 @@ class Predictive:
             for index, parameters in enumerate(self.points):
                 means[index], variance = at(index)
                 air, instrument = noise.variances(parameters, rows, target)
-                sds[index] = np.sqrt(variance + (air + instrument) + 1e-30)
+                np.sqrt(variance + (air + instrument + 1e-30), out=sds[index])
                 advance(len(rows) / len(self.points))
             predictor = Mixture(means, sds) if evenly else Mixture(means[owners], sds[owners])
             if stretches is not None:

@@ -39,7 +39,7 @@ from bayesaq.algebra.arrays import (
 )
 from bayesaq.algebra.solvers.system import Block, Cost, Layout, Reduced, Smoothed, System
 
-#: A state of up to this length is updated one row at a time.
+#: A state of up to this length is updated two rows at a time.
 _SMALL_STATE = 52
 #: With fewer steps or a larger state, NumPy smooths in less time than compiling would save.
 _FEW_STEPS, _LARGE_STATE = 80, 150
@@ -143,6 +143,7 @@ class Kalman:
         layout, aside = _set_aside(layout) if wanted is None else (layout, {})
         blocks, count = layout.blocks, len(layout.times)
         batch = _batching(layout, 1 + sum(block.size for block in aside.values()))[0]
+        batch += batch % 2 * (sum(_dimension(x) * x.size for x in blocks) <= _SMALL_STATE)
         asked = np.empty(0) if wanted is None else wanted
         distinct = np.union1d(layout.times, asked)
         time_index = np.searchsorted(distinct, layout.times)
@@ -211,7 +212,7 @@ class Kalman:
         steps, autoregressive = self._steps(System(covariances, rhos, system.noise), columns)
         steps = jax.tree.map(jnp.asarray, steps)
         small = len(autoregressive) + steps.walk_transition.shape[1] <= _SMALL_STATE
-        reduced = _filter(steps, autoregressive, _update_by_row if small else _update_jointly)[0]
+        reduced = _filter(steps, autoregressive, _update_by_pair if small else _update_jointly)[0]
         static = block_diagonal([system.covariances[k] for k in self.aside], jnp)
         return _integrate(reduced, static) if self.aside else reduced
 
@@ -239,24 +240,34 @@ def _update_jointly(state: Array, step: _Step) -> tuple[Array, Array, _Filtered]
     return state - white[:, :size].T @ white, root.diagonal(), record
 
 
-def _update_by_row(state: Array, step: _Step) -> tuple[Array, Array, _Filtered]:
-    """The univariate update, row by row. For a small state, one fused loop beats LAPACK."""
+def _update_by_pair(state: Array, step: _Step) -> tuple[Array, Array, _Filtered]:
+    """The univariate update. For a small state, one fused loop beats LAPACK.
+
+    XLA copies the state at each turn of the loop, so a turn takes two rows.
+    """
     size = len(state)
 
-    def update(state: Array, row: tuple[Array, ...]) -> tuple[Array, tuple[Array, Array]]:
-        entries, loadings, noise, columns = row
+    def update(state: Array, pair: list[Array]) -> tuple[Array, tuple[Array, Array]]:
+        entries, loadings, noise, columns = pair
 
-        def observe(values: Array) -> Array:
-            return sum(loadings[b] * values[entries[b]] for b in range(len(entries)))
+        def observe(values: Array, row: int) -> Array:
+            return sum(loadings[row, b] * values[entries[row, b]] for b in range(entries.shape[1]))
 
-        seen = observe(state) - jnp.pad(columns, (size, 0))
-        variance = observe(seen) + noise
-        return state - (seen[:size] / variance)[:, None] * seen, (variance, seen[size:])
+        first = observe(state, 0) - columns[0]
+        variance = observe(first, 0) + noise[0]
+        second = observe(state, 1) - columns[1] - observe(first, 1) / variance * first
+        seen = jnp.stack([first, second])
+        variances = jnp.stack([variance, observe(second, 1) + noise[1]])
+        gains = seen[:, :size] / variances[:, None]
+        state = state - gains[0][:, None] * seen[0] - gains[1][:, None] * seen[1]
+        return state, (variances, seen[:, size:])
 
-    rows = step.entries.T, step.loadings.T, step.noise, step.columns
-    state, (variances, errors) = jax.lax.scan(update, state, rows)
-    pivots = jnp.sqrt(variances)
-    return state, pivots, _Filtered(None, None, None, -errors / pivots[:, None])
+    rows = step.entries.T, step.loadings.T, step.noise, jnp.pad(step.columns, ((0, 0), (size, 0)))
+    pairs = [each.reshape(-1, 2, *each.shape[1:]) for each in rows]
+    state, (variances, errors) = jax.lax.scan(update, state, pairs)
+    pivots = jnp.sqrt(variances.ravel())
+    white = -errors.reshape(step.columns.shape) / pivots[:, None]
+    return state, pivots, _Filtered(None, None, None, white)
 
 
 def _filter(

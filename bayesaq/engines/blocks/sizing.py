@@ -164,6 +164,8 @@ def _arrange(problem: Problem, limits: Thresholds, dimension: int) -> tuple[_Wor
             break
         most *= 2
     climbing = neighbours if exact or not problem.is_gaussian else rows
+    if exact and not problem.is_gaussian:  # Each sweep factorises anew, only to precondition.
+        climbing = min(neighbours, 2 * limits.block_rows * 2 ** (split.hardness > 1))
     if exact and most > neighbours and work.grids[:, 0].max(initial=0) > _WIDE * neighbours:
         rows, neighbours = 2 * rows, 2 * neighbours  # The trend's sd needs them.
     counts = [neighbours, climbing, most] if split.remainder else [0, 0, 0]

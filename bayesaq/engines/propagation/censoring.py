@@ -32,7 +32,6 @@ from scipy.spatial import KDTree
 
 from bayesaq.algebra.arrays import Array, jit
 from bayesaq.algebra.metrics import Metric
-from bayesaq.algebra.regression import Normal
 from bayesaq.data.columns import combinations
 from bayesaq.engines.base import Engine, Part, Siblings
 from bayesaq.engines.propagation.matching import PseudoObservations, TrueLikelihood
@@ -51,8 +50,6 @@ _NEIGHBOURS = 4
 #: The trapezoidal rule for z is in t. It is finest where the limits cut z off.
 _STEPS = np.linspace(-3.8, 2.5, 56)
 _NODES, _LOG_WIDTHS = 1 + 0.8 * np.sinh(_STEPS), np.log(np.cosh(_STEPS))
-#: Likelihoods are found for so many rows at a time, so that they are compiled once.
-_STRIDE = 128
 
 
 class _Members(NamedTuple):
@@ -102,7 +99,8 @@ def _correct(
     # As a function of z, a pseudo-observation is exp(pull z - information z^2 / 2).
     informations, pulls = precisions * loadings * slopes, loadings * (shifts - precisions * centres)
 
-    logs = _log_likelihoods(truth, parameters, members.rows, centres, slopes, spreads)
+    listed = jax.tree.map(lambda each: each[members.rows], truth)
+    logs = listed.in_pieces(_at_nodes, parameters, centres, slopes, spreads, most=128)
     logs += np.outer(informations, _NODES**2 / 2) - np.outer(pulls, _NODES)
     sums = sparse.csr_array((np.ones(len(logs)), (members.groups, np.arange(len(logs)))))
     shares = special.softmax(sums @ logs - _NODES**2 / 2 + _LOG_WIDTHS, axis=1)
@@ -224,18 +222,3 @@ def _at_nodes(
 ) -> Array:
     given = centres + slopes * _NODES[:, None], spreads
     return truth.log_densities(parameters, given, given).T
-
-
-def _log_likelihoods(
-    truth: TrueLikelihood, parameters: Parameters, rows: np.ndarray, *predictor: np.ndarray
-) -> np.ndarray:
-    """Of some rows' readings at each node of z, ``(rows, nodes)``."""
-    # The rest of the parameters would only have this compiled again for each model.
-    bare = parameters._replace(terms=[], coefficients=Normal(np.zeros(0), np.zeros((0, 0))))
-    noise = jax.tree.map(partial(np.asarray, dtype=float), bare)
-    parts = []
-    for first in range(0, len(rows), _STRIDE):
-        some = np.minimum(first + np.arange(_STRIDE), len(rows) - 1)
-        own = jax.tree.map(lambda each: each[rows[some]], truth)  # noqa: B023
-        parts.append(_at_nodes(own, noise, *(each[some] for each in predictor)))
-    return np.concatenate(parts)[: len(rows)]

@@ -10,14 +10,12 @@ resemble it. The rest is nearly independent from row to row, and its outer produ
 information.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
-import jax
 import numpy as np
 
-from bayesaq.algebra.arrays import Outputs, jit
-from bayesaq.algebra.regression import Normal
+from bayesaq.algebra.arrays import jit
 from bayesaq.engines.base import Conditional, EngineWrapper, Siblings
 from bayesaq.engines.blocks.engine import BlocksEngine
 from bayesaq.engines.blocks.score import BlockScore
@@ -36,24 +34,7 @@ _SETTLED, _MOST_SWEEPS = 3e-3, 40
 _DRIFT = 0.02
 #: The tolerance of the solves in such sweeps.
 _TOLERANCE = 1e-4
-#: Rows are matched so many at a time.
-_STRIDE = 4096
 _match, _log_densities = jit(TrueLikelihood.match), jit(TrueLikelihood.log_densities)
-
-
-def _by_rows(
-    function: Callable[..., Outputs], truth: TrueLikelihood, parameters: Parameters, *rows: object
-) -> Outputs:
-    """Call a function of the rows in pieces of one size, which fit the processor's cache."""
-    count, parts = len(truth.cells), []
-    noise = jax.tree.map(
-        lambda x: np.asarray(x, float), parameters._replace(terms=[], coefficients=Normal(0, 0))
-    )
-    for first in range(0, count, _STRIDE):
-        some = np.minimum(first + np.arange(_STRIDE), count - 1)
-        own, *others = jax.tree.map(lambda each: each[some], (truth, *rows))  # noqa: B023
-        parts.append(function(own, noise, *others))
-    return jax.tree.map(lambda *each: np.concatenate(each)[:count], *parts)
 
 
 class _Swept(NamedTuple):
@@ -64,7 +45,7 @@ class _Swept(NamedTuple):
     noise: np.ndarray  #: the variance of each row's cell
 
     def matched(self, truth: TrueLikelihood, parameters: Parameters) -> Matched:
-        return _by_rows(_match, truth, parameters, *self)
+        return truth.in_pieces(_match, parameters, *self)
 
 
 class IteratedPropagation(EngineWrapper):
@@ -194,7 +175,7 @@ class PropagatedScore:
         for k, other in enumerate(nearby):
             moved = other.variances(weights, truth.instruments) - variances
             if moved.any() or other.noise_shape != here.noise_shape:
-                found = _by_rows(_log_densities, truth, other, matched.cavity, swept.posterior)
+                found = truth.in_pieces(_log_densities, other, matched.cavity, swept.posterior)
                 slopes[k] = np.where(used, found - matched.log_densities, 0)
                 shape = alone * (moved if moved.any() else variances)
                 white = shape * matched.d_variance

@@ -10,6 +10,7 @@ engine for normal readings then applies unchanged. A sweep updates all rows in p
 3. The new pseudo-observation is the normal with those moments, divided by the cavity.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, Self
 
@@ -17,7 +18,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesaq.algebra.arrays import Array, namespace
+from bayesaq.algebra.arrays import Array, Outputs, namespace
+from bayesaq.algebra.regression import Normal
 from bayesaq.families.base import Family, MeanAndVariance, Readings
 from bayesaq.latent.problem import Problem
 from bayesaq.programs.parameters import Parameters, RowNoise
@@ -83,6 +85,28 @@ class TrueLikelihood(NamedTuple):
         precisions, shifts = (sums(self.cells, each * (self.weights > 0)) for each in pseudo)
         variances = 1 / xp.where(precisions > 0, precisions, 1)
         return shifts * variances, variances
+
+    def in_pieces(
+        self,
+        function: Callable[..., Outputs],
+        parameters: Parameters,
+        *rows: object,
+        most: int = 4096,
+    ) -> Outputs:
+        """Call a compiled function of these rows in pieces, which fit the processor's cache.
+
+        The pieces come in few sizes, so that the function is seldom compiled again.
+        """
+        count, parts = len(self.cells), []
+        stride = min(most, 1024) if count <= 2048 else most
+        # The rest of the parameters would have it compiled for each model.
+        bare = parameters._replace(terms=[], coefficients=Normal(0, 0))
+        noise = jax.tree.map(partial(np.asarray, dtype=float), bare)
+        for first in range(0, count, stride):
+            some = np.minimum(first + np.arange(stride), count - 1)
+            own, *others = jax.tree.map(lambda each: each[some], (self, *rows))  # noqa: B023
+            parts.append(function(own, noise, *others))
+        return jax.tree.map(lambda *each: np.concatenate(each)[:count], *parts)
 
     def log_densities(
         self, parameters: Parameters, cavity: MeanAndVariance, posterior: MeanAndVariance

@@ -17,6 +17,7 @@ from scipy.linalg import blas
 
 from bayesaq.algebra.kernels.base import Kernel, Prepared
 from bayesaq.engines.base import Part, Query
+from bayesaq.engines.separable.grid import LEAST_TIMES, Grid
 from bayesaq.engines.separable.prior import BlockPrior, SeparableModel
 from bayesaq.factors.base import Factor
 from bayesaq.latent.rows import Rows
@@ -57,10 +58,10 @@ class BlockProjection:
         )
         new, old = self.points, self.block.units
         self._cross = self._sum(self.chosen, lambda k, x: k.between(x.points(new), x.points(old)))
-        self._time_variance = np.ones(len(rows))
+        self._scales = self.loadings**2  # Of the variance at each row.
         if (walk := model.layout.blocks[index].walk) is not None:
             times, time_index = np.unique(model.problem.times_of(rows), return_inverse=True)
-            self._time_variance = walk.variance(times)(None)[time_index]
+            self._scales = self._scales * walk.variance(times)(None)[time_index]
 
     def _sum(self, terms: Iterable[int], prepare: Callable[[Kernel, Factor], Prepared]) -> _Sum:
         prepared = {k: [prepare(self.model.kernels(x), x) for x in self._factors[k]] for k in terms}
@@ -105,13 +106,11 @@ class BlockProjection:
         """The weights, and the variance of each row's remainder."""
         cross = self.with_units(prior)
         weights = self.weights(prior, cross)
-        if (
-            self._has_remainder_kernel
-        ):  # The error of these weights, which are not the best for that kernel.
+        if self._has_remainder_kernel:  # These weights are not the best for that kernel.
             cross = 2 * self._remainder_cross(prior) - weights @ self._remainder_among(prior)
         remainder = self._variance(prior) - np.einsum("ij,ij->i", weights, cross)
         remainder = np.maximum(remainder, 0) * (self.units < 0)
-        return weights, remainder[self.positions] * self._time_variance * self.loadings**2
+        return weights, remainder.take(self.positions) * self._scales
 
     def with_points(self, other: "BlockProjection", prior: BlockPrior) -> np.ndarray:
         """The prior covariance of its points with another's, as kriging and remainder give it."""
@@ -157,6 +156,13 @@ class BlockQuery(Query):
             k > 0 and all(np.array_equal(each[span], each[self.spans[k - 1]]) for each in seen)
             for k, span in enumerate(self.spans)
         ]
+
+    @cached_property
+    def grid(self) -> Grid | None:
+        """The rows by time and place, if they are the same places at many times."""
+        if len(self.times) < LEAST_TIMES or not all(self.repeats[1:]):
+            return None
+        return Grid(self.fixed.reshape(len(self.times), self.spans[0].stop, -1))
 
     def weights(self, prior: BlockPrior) -> list[np.ndarray]:
         """Each projection's kriging weights."""

@@ -1,0 +1,78 @@
+"""The means and variances of the same places at many times, as in a map.
+
+A place has the same loadings w on the state at every time. With C the state's covariance at time t,
+
+    w' C w = sum over i <= j of (2 - [i = j]) C_ij w_i w_j,
+
+so one matrix product, of times by pairs and pairs by places, gives every variance. That takes half
+the arithmetic of ``C w`` at each time, and no pass over its result.
+"""
+
+from functools import cache
+
+import numpy as np
+
+#: With fewer times, forming the pairs costs more than it saves.
+LEAST_TIMES = 16
+#: So many products of pairs are formed at once.
+_PAIRS = 400_000
+
+
+@cache
+def _pairs(size: int, stride: int) -> tuple[np.ndarray, np.ndarray]:
+    """The flat positions of a matrix's leading upper triangle, and how often each entry counts."""
+    first, second = np.triu_indices(size)
+    return first * stride + second, np.where(first == second, 1.0, 2.0)
+
+
+def _quadratic_forms(matrices: np.ndarray, loadings: np.ndarray) -> np.ndarray:
+    """``w' C w`` for each matrix's leading block C and each column w, ``(matrices, columns)``."""
+    size, count = loadings.shape
+    positions, factors = _pairs(size, matrices.shape[2])
+    packed = matrices.reshape(len(matrices), -1).take(positions, axis=1)
+    packed *= factors
+    result, stride = np.empty((len(matrices), count)), max(_PAIRS // len(positions), 64)
+    for start in range(0, count, stride):
+        some = loadings[:, start : start + stride]
+        products, filled = np.empty((len(positions), some.shape[1])), 0
+        for k, row in enumerate(some):
+            np.multiply(row, some[k:], out=products[filled : (filled := filled + size - k)])
+        np.matmul(packed, products, out=result[:, start : start + stride])
+    return result
+
+
+class Grid:
+    """Covariates by ``(times, places, coefficients)``, split by whether they vary over places."""
+
+    def __init__(self, fixed: np.ndarray) -> None:
+        is_local = (fixed != fixed[:, :1]).any(axis=(0, 1))
+        self._shared = fixed[:, 0] * ~is_local
+        self._which, self._local = np.flatnonzero(is_local), fixed[:, :, is_local].mT.copy()
+
+    def moments(
+        self, loadings: np.ndarray, means: np.ndarray, covariances: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's mean and variance, ``(times, places)``.
+
+        Parameters
+        ----------
+        loadings
+            Of the places on the state, ``(state, places)``.
+        means, covariances
+            Of the state and then the coefficients, at each time.
+        """
+        size, shared, local = len(loadings), self._shared, self._local
+        with_shared = (shared[:, None] @ covariances[:, size:])[:, 0]
+        mean = means[:, :size] @ loadings
+        mean += np.vecdot(means[:, size:], shared)[:, None]
+        variance = _quadratic_forms(covariances, loadings)
+        variance += 2 * with_shared[:, :size] @ loadings
+        variance += np.vecdot(with_shared[:, size:], shared)[:, None]
+        if len(which := size + self._which):
+            mean += (means[:, None, which] @ local)[:, 0]
+            rows = covariances[:, which]
+            partners = (2 * rows[:, :, :size].reshape(-1, size) @ loadings).reshape(local.shape)
+            partners += 2 * with_shared[:, which, None]
+            partners += rows[:, :, which] @ local
+            variance += np.einsum("tkp,tkp->tp", partners, local)
+        return mean, variance
