@@ -29,7 +29,10 @@ def namespace(*values: Array) -> ModuleType:
 
     Predictions come in ever-changing shapes, and NumPy evaluates them without compiling.
     """
-    return jnp if any(isinstance(value, jax.Array) for value in values) else np
+    for value in values:
+        if type(value) is not np.ndarray and isinstance(value, jax.Array):  # The second is slow.
+            return jnp
+    return np
 
 
 def on_accelerator() -> bool:

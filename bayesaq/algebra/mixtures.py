@@ -21,6 +21,20 @@ def scale_factors(tails: float) -> np.ndarray:
     return factors / np.sqrt(np.mean(factors**2))
 
 
+def _mean_product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->j", left, right) / len(left)
+
+
+def _normal_cdf(z: np.ndarray, bell: np.ndarray) -> np.ndarray:
+    """To 1e-7, from ``exp(-z^2 / 2)`` (Abramowitz and Stegun, 26.2.17). SciPy's is far slower."""
+    t = 1 / (1 + 0.2316419 * np.abs(z))
+    tail = 1.330274429 * t
+    for coefficient in (-1.821255978, 1.781477937, -0.356563782, 0.31938153):
+        tail += coefficient
+        tail *= t
+    return 0.5 + np.copysign(0.5 - tail * bell / np.sqrt(2 * np.pi), z)
+
+
 class Mixture(NamedTuple):
     """Components run down the first axis, and rows along the second."""
 
@@ -71,12 +85,14 @@ class Mixture(NamedTuple):
             )
         offsets, variances = self.means - mean, self.sds**2
         squares = offsets**2
-        variance = (squares + variances).mean(axis=0)
-        skew = (offsets * (squares + 3 * variances)).mean(axis=0) / variance**1.5
-        fourth = (squares * (squares + 6 * variances) + 3 * variances**2).mean(axis=0)
-        kurtosis = fourth / variance**2 - 3
+        between, within = squares.mean(axis=0), variances.mean(axis=0)
+        variance, of_variances = between + within, _mean_product(variances, variances)
+        third = _mean_product(offsets, squares) + 3 * _mean_product(offsets, variances)
+        fourth = _mean_product(squares, squares) + 6 * _mean_product(squares, variances)
+        skew = third / variance / np.sqrt(variance)
+        kurtosis = (fourth + 3 * of_variances) / variance**2 - 3
         # Skew and kurtosis can cancel, so the test of normality is the scatter of the components.
-        scatter = variances.var(axis=0) / variance**2 + (squares.mean(axis=0) / variance) ** 2
+        scatter = (of_variances - within**2 + between**2) / variance**2
         result = []
         for probability, z in zip(probabilities, special.ndtri(probabilities), strict=True):
             shift = (
@@ -102,8 +118,8 @@ class Mixture(NamedTuple):
         means, inverse, active = self.means, 1 / self.sds, np.arange(len(result))
         for _ in range(100):
             z = (result[active] - means) * inverse
-            excess = self.average(special.ndtr(z)) - probability
-            density = np.exp(-0.5 * z * z) * inverse
+            bell = np.exp(-0.5 * z * z)
+            excess, density = self.average(_normal_cdf(z, bell)) - probability, bell * inverse
             slope = self.average(density) / np.sqrt(2 * np.pi) + 1e-100
             curvature = -self.average(density * z * inverse) / np.sqrt(2 * np.pi) / slope
             step = excess / slope / np.clip(1 - excess / slope * curvature / 2, 0.5, 2)

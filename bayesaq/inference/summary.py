@@ -25,8 +25,10 @@ _MOST_PANELS = 24
 def by_chain(arrays: Mapping[str, np.ndarray]) -> xr.Dataset:
     """Label arrays of shape ``(chain, draw)``."""
     chains, draws = next(iter(arrays.values())).shape
-    variables = {name: (("chain", "draw"), np.array(x)) for name, x in arrays.items()}
-    return xr.Dataset(variables, {"chain": np.arange(chains), "draw": np.arange(draws)})
+    # Built thus, it does not have xarray import Dask, which takes a tenth of a small fit.
+    axes = {"chain": pd.Index(np.arange(chains)), "draw": pd.Index(np.arange(draws))}
+    variables = {k: xr.Variable(tuple(axes), np.array(x), fastpath=True) for k, x in arrays.items()}
+    return xr.Dataset(variables, axes)
 
 
 class Sampled:

@@ -190,7 +190,8 @@ class Predictive:
             for index, parameters in enumerate(self.points):
                 means[index], variance = at(index)
                 air, instrument = noise.variances(parameters, rows, target)
-                np.sqrt(variance + (air + instrument + 1e-30), out=sds[index])
+                np.add(variance, air + instrument + 1e-30, out=sds[index])
+                np.sqrt(sds[index], out=sds[index])
                 advance(len(rows) / len(self.points))
             predictor = Mixture(means, sds) if evenly else Mixture(means[owners], sds[owners])
             if stretches is not None:

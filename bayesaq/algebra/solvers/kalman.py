@@ -41,6 +41,8 @@ from bayesaq.algebra.solvers.system import Block, Cost, Layout, Reduced, Smoothe
 
 #: A state of up to this length is updated two rows at a time.
 _SMALL_STATE = 52
+#: Walks with so few entries in the state are moved by sums, which XLA fuses, unlike a product.
+_FUSED_WALKS = 4
 #: With fewer steps or a larger state, NumPy smooths in less time than compiling would save.
 _FEW_STEPS, _LARGE_STATE = 80, 150
 
@@ -59,17 +61,21 @@ class _Step(NamedTuple):
 
     def move(self, matrix: Array) -> Array:
         """F @ matrix, with F the transition into this step."""
-        autoregressive, walks = matrix[: len(self.decay)], matrix[len(self.decay) :]
-        moved = [self.decay[:, None] * autoregressive, self.walk_transition @ walks]
-        return namespace(matrix, self.decay).concatenate(moved)
+        xp, first = namespace(matrix, self.decay), len(self.decay)
+        if xp is jnp and 0 < len(matrix) - first <= _FUSED_WALKS:
+            walks = sum(x[:, None] * matrix[first + k] for k, x in enumerate(self.walk_transition.T))
+        else:
+            walks = self.walk_transition @ matrix[first:]
+        return xp.concatenate([self.decay[:, None] * matrix[:first], walks])
 
     def observe(self, matrix: Array) -> Array:
         """H @ matrix, with H the rows' loadings on the state."""
-        return sum(
-            loadings[:, None]
-            * namespace(matrix, entries).take(matrix, entries, axis=0, mode="clip")
-            for entries, loadings in zip(self.entries, self.loadings, strict=True)
+        take = namespace(matrix, self.entries).take
+        first, *others = (
+            self.loadings[b][:, None] * take(matrix, self.entries[b], axis=0, mode="clip")
+            for b in range(len(self.entries))
         )
+        return sum(others, first)
 
 
 class _Filtered(NamedTuple):
@@ -254,20 +260,18 @@ def _update_by_pair(state: Array, step: _Step) -> tuple[Array, Array, _Filtered]
             return sum(loadings[row, b] * values[entries[row, b]] for b in range(entries.shape[1]))
 
         first = observe(state, 0) - columns[0]
-        variance = observe(first, 0) + noise[0]
-        second = observe(state, 1) - columns[1] - observe(first, 1) / variance * first
-        seen = jnp.stack([first, second])
-        variances = jnp.stack([variance, observe(second, 1) + noise[1]])
-        gains = seen[:, :size] / variances[:, None]
-        state = state - gains[0][:, None] * seen[0] - gains[1][:, None] * seen[1]
-        return state, (variances, seen[:, size:])
+        precision = 1 / (observe(first, 0) + noise[0])
+        second = observe(state, 1) - columns[1] - observe(first, 1) * precision * first
+        precisions = jnp.stack([precision, 1 / (observe(second, 1) + noise[1])])
+        white = jnp.stack([first, second]) * jnp.sqrt(precisions)[:, None]
+        state = state - white[0, :size, None] * white[0] - white[1, :size, None] * white[1]
+        return state, (precisions, white[:, size:])
 
     rows = step.entries.T, step.loadings.T, step.noise, jnp.pad(step.columns, ((0, 0), (size, 0)))
     pairs = [each.reshape(-1, 2, *each.shape[1:]) for each in rows]
-    state, (variances, errors) = jax.lax.scan(update, state, pairs)
-    pivots = jnp.sqrt(variances.ravel())
-    white = -errors.reshape(step.columns.shape) / pivots[:, None]
-    return state, pivots, _Filtered(None, None, None, white)
+    state, (precisions, white) = jax.lax.scan(update, state, pairs)
+    record = _Filtered(None, None, None, -white.reshape(step.columns.shape))
+    return state, jax.lax.rsqrt(precisions.ravel()), record
 
 
 def _filter(

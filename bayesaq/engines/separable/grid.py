@@ -11,18 +11,22 @@ the arithmetic of ``C w`` at each time, and no pass over its result.
 from functools import cache
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 #: With fewer times, forming the pairs costs more than it saves.
 LEAST_TIMES = 16
 #: So many products of pairs are formed at once.
-_PAIRS = 400_000
+_PAIRS = 100_000
 
 
 @cache
 def _pairs(size: int, stride: int) -> tuple[np.ndarray, np.ndarray]:
-    """The flat positions of a matrix's leading upper triangle, and how often each entry counts."""
-    first, second = np.triu_indices(size)
-    return first * stride + second, np.where(first == second, 1.0, 2.0)
+    """The flat positions in a matrix of the pairs ``(i, i + d mod size)``, and how often they count.
+
+    With d up to half the size, each pair comes once, but for those of the last d in an even size.
+    """
+    gaps, first = np.divmod(np.arange((size // 2 + 1) * size), size)
+    return first * stride + (first + gaps) % size, np.where(2 * gaps % size, 2.0, 1.0)
 
 
 def _quadratic_forms(matrices: np.ndarray, loadings: np.ndarray) -> np.ndarray:
@@ -34,9 +38,9 @@ def _quadratic_forms(matrices: np.ndarray, loadings: np.ndarray) -> np.ndarray:
     result, stride = np.empty((len(matrices), count)), max(_PAIRS // len(positions), 64)
     for start in range(0, count, stride):
         some = loadings[:, start : start + stride]
-        products, filled = np.empty((len(positions), some.shape[1])), 0
-        for k, row in enumerate(some):
-            np.multiply(row, some[k:], out=products[filled : (filled := filled + size - k)])
+        wrapped = np.concatenate([some, some[: size // 2]]).ravel()
+        shifted = sliding_window_view(wrapped, some.size)[:: some.shape[1]]
+        products = (shifted * shifted[0]).reshape(len(positions), -1)
         np.matmul(packed, products, out=result[:, start : start + stride])
     return result
 
