@@ -14,6 +14,7 @@ from bayesaq.algebra.mixtures import Mixture
 from bayesaq.algebra.selected_inverse import selected_inverse
 from bayesaq.algebra.solvers.kalman import Kalman
 from bayesaq.algebra.solvers.system import Block, Layout, System
+from bayesaq.engines.separable.grid import PlacesByTimes
 from bayesaq.programs.response import Response
 
 seeds = st.integers(0, 10**6)
@@ -107,3 +108,19 @@ def test_back_transformed_moments_match_quadrature(transform):
     for threshold in (-2, -0.5, 1):
         expected = (weights * (values > threshold)).sum(axis=(0, 1))
         assert_allclose(response.above(mixture, threshold), expected, atol=1e-4)
+
+
+@given(
+    seeds, st.integers(0, 6), st.integers(0, 3), st.integers(0, 3), st.sampled_from([1, 9, 7000])
+)
+def test_moments_on_a_grid_are_those_of_each_row(seed, size, shared, local, places):
+    rng, times, width = np.random.default_rng(seed), 3, size + shared + local
+    loadings, means = rng.normal(size=(size, places)), rng.normal(size=(times, width))
+    roots = rng.normal(size=(times, width, width))
+    fixed = rng.normal(size=(times, places, shared + local))
+    fixed[:, :, :shared] = fixed[:, :1, :shared]
+    fixed = fixed[:, :, rng.permutation(shared + local)]
+    rows = np.concatenate([np.broadcast_to(loadings.T, (times, places, size)), fixed], axis=2)
+    mean, variance = PlacesByTimes(fixed).moments(loadings, means, roots @ roots.mT)
+    assert_allclose(mean, np.einsum("tpk,tk->tp", rows, means), atol=1e-12)
+    assert_allclose(variance, ((rows @ roots) ** 2).sum(axis=2), atol=1e-10)

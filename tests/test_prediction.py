@@ -206,3 +206,11 @@ def test_results_keep_the_tables_index(fit, places):
 def test_faulty_requests_are_explained(fit, places, options, message):
     with pytest.raises(aq.InputError, match=message):
         fit.predict(places, **options)
+
+
+@pytest.mark.parametrize("term", [None, "fixed", "matern"])
+def test_many_times_at_once_are_the_same_as_a_few_at_a_time(short_fit, study, term):
+    cells = aq.grid(study.region, 30)
+    rows = pd.concat([cells.assign(year=x) for x in range(2010, 2030)], ignore_index=True)
+    apart = pd.concat(short_fit.predict(x, term=term) for _, x in rows.groupby(rows["year"] < 2020))
+    assert_allclose(short_fit.predict(rows, term=term), apart.sort_index(), rtol=1e-7, atol=1e-9)

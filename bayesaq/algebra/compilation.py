@@ -26,7 +26,7 @@ Result = TypeVar("Result")
 
 #: Programs are small, so code that is split among threads only takes longer to compile.
 QUICK_COMPILATION: dict[str, object] = {"xla_cpu_parallel_codegen_split_count": 1}
-if jax.__version_info__ < (0, 11):  # XLA's older emitters compile in half the time, and run as fast.
+if jax.__version_info__ < (0, 11):  # The older emitters compile in half the time, and run as fast.
     QUICK_COMPILATION["xla_cpu_use_fusion_emitters"] = False
 #: How many recurring programs stay loaded, of all functions together.
 _MOST_RECURRING = 32

@@ -31,10 +31,10 @@ from bayesaq.prediction.noise import NoiseSplit
 from bayesaq.programs.parameters import Parameters, Program
 from bayesaq.programs.running import replay_each
 from bayesaq.runtime.progress import Advance
-from bayesaq.runtime.resources import BoundedCache, blas_threads
+from bayesaq.runtime.resources import BoundedCache, blas_threads, threaded, workers_for
 
-#: A tile has at most this many kriging weights.
-_TILE_WEIGHTS = 6_000_000
+#: A tile has at most this many kriging weights, and takes about so many bytes.
+_TILE_WEIGHTS, _TILE_BYTES = 6_000_000, 3e8
 #: The conditionals are kept if they take fewer bytes than this in all.
 _KEPT_BYTES = 200e6
 #: Readings that are not normal have many components, and are taken so many rows at a time.
@@ -185,18 +185,25 @@ class Predictive:
         stretches = self.stretches(target)
         evenly = np.ptp(np.bincount(self.members)) == 0 and stretches is None
         owners = np.arange(len(self.points)) if evenly else self.members
-        for which, rows, at in tiles:
-            (means, sds), noise = np.empty((2, len(self.points), len(rows))), self.noise.of(rows)
-            for index, parameters in enumerate(self.points):
+        count, workers = len(self.points), workers_for(0, _TILE_BYTES)
+
+        def mixed(numbered: tuple[int, TileMoments]) -> tuple[TileMoments, Mixture]:
+            number, (_, rows, at) = numbered
+            (means, sds), noise = np.empty((2, count, len(rows))), self.noise.of(rows)
+            # Threads start at different points, or each would wait for the same conditional.
+            for index in np.roll(range(count), number % workers * count // workers).tolist():
                 means[index], variance = at(index)
-                air, instrument = noise.variances(parameters, rows, target)
+                air, instrument = noise.variances(self.points[index], rows, target)
                 np.add(variance, air + instrument + 1e-30, out=sds[index])
                 np.sqrt(sds[index], out=sds[index])
-                advance(len(rows) / len(self.points))
+                advance(len(rows) / count)
             predictor = Mixture(means, sds) if evenly else Mixture(means[owners], sds[owners])
             if stretches is not None:
                 predictor.sds[:] *= stretches[:, None]
-            if target == "measurement" and not noise.family.gaussian:
+            return numbered[1], predictor
+
+        for (which, rows, _), predictor in threaded(mixed, enumerate(tiles), workers, ahead=1):
+            if target == "measurement" and not self.noise.of(rows).family.gaussian:
                 for some in np.array_split(np.arange(len(rows)), len(rows) // _STRIDE + 1):
                     yield which[some], self._readings(predictor.take(some), rows.take(some), owners)
             else:

@@ -2,8 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
-from itertools import chain, islice
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeAlias
 
 from bayesaq.errors import InputError
@@ -88,11 +87,4 @@ def each(
         if client is not None:
             yield from _on_cluster(work, items, client)
             return
-        items = iter(items)
-        few = list(islice(items, 2))
-        if len(few) < 2:
-            yield from map(work, few)
-            return
-        workers = workers_for(0, memory)
-        with side_by_side() if workers > 1 else nullcontext():
-            yield from threaded(work, chain(few, items), workers)
+        yield from threaded(work, items, workers_for(0, memory))

@@ -12,6 +12,8 @@ from typing import ParamSpec, TypeAlias, TypeVar
 from rich import progress
 from rich.console import Console
 
+from bayesaq.runtime.resources import side_by_side
+
 _DELAY = 1.0
 _LOG_INTERVAL = 15.0
 #: Reports some more work as done.
@@ -36,12 +38,12 @@ def quiet() -> Iterator[None]:
 
 
 def silenceable(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """Make a function's keyword ``progress``, if false, silence all the work beneath it."""
+    """Mark long work. Its keyword ``progress``, if false, silences it, and BLAS has one thread."""
     default = signature(function).parameters["progress"].default
 
     @wraps(function)
     def call(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
-        with nullcontext() if keywords.get("progress", default) else quiet():
+        with nullcontext() if keywords.get("progress", default) else quiet(), side_by_side():
             return function(*arguments, **keywords)
 
     return call

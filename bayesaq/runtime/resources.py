@@ -1,12 +1,18 @@
-"""The machine's memory and threads."""
+"""The machine's memory and threads.
+
+The threads of BLAS spin while they wait, so on a busy machine they can take five times the work of
+one. BLAS is therefore kept to one thread, and the cores share independent jobs instead.
+"""
 
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from contextvars import copy_context
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextvars import ContextVar, copy_context
 from functools import cache
+from itertools import chain, islice
 from pathlib import Path
 from threading import Lock
 from typing import TypeVar
@@ -16,11 +22,11 @@ from threadpoolctl import ThreadpoolController
 
 from bayesaq.errors import InputError
 
-#: From this size, BLAS spreads one matrix over the cores. Below it, each core takes its own.
-_LARGE = 600
 _MOST_WORKERS = 16
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+#: How many workers the job in this thread shares the cores with, itself included.
+_sharing = ContextVar("sharing", default=1)
 
 
 def memory_limit() -> float:
@@ -73,7 +79,8 @@ class BoundedCache:
 
 
 @cache
-def _pools() -> ThreadpoolController:
+def _pools(with_scipy: bool) -> ThreadpoolController:
+    """Those of the libraries that are loaded. SciPy has a BLAS of its own, and may come late."""
     return ThreadpoolController()
 
 
@@ -96,21 +103,23 @@ if hasattr(os, "register_at_fork"):
 
 def blas_threads(size: int) -> AbstractContextManager[object]:
     """Keep BLAS to one thread for matrices so small that more threads would only spin."""
-    return side_by_side() if size < _LARGE else nullcontext()
+    return side_by_side()
 
 
 _LIMIT_LOCK = Lock()
 _blas_limit = ExitStack()
 _limit_holders = 0
+_limited: ThreadpoolController | None = None
 
 
 @contextmanager
 def side_by_side() -> Iterator[None]:
     """Keep BLAS to one thread, until the last of any threads that ask has finished."""
-    global _limit_holders
+    global _limit_holders, _limited
     with _LIMIT_LOCK:
-        if not _limit_holders:
-            _blas_limit.enter_context(_pools().limit(limits=1, user_api="blas"))
+        pools = _pools("scipy.linalg.blas" in sys.modules)
+        if not _limit_holders or pools is not _limited:
+            _blas_limit.enter_context((_limited := pools).limit(limits=1, user_api="blas"))
         _limit_holders += 1
     try:
         yield
@@ -123,30 +132,39 @@ def side_by_side() -> Iterator[None]:
 
 def workers_for(size: int, memory: float) -> int:
     """How many jobs on matrices of this size, each taking this many bytes, to run at once."""
-    if size >= _LARGE:
-        return 1
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    fit_in_memory = 0.3 * memory_limit() / memory
-    return max(int(min(cores or 1, _MOST_WORKERS, fit_in_memory)), 1)
+    most = min(cores or 1, _MOST_WORKERS, 0.3 * memory_limit() / memory)
+    return max(int(most / _sharing.get()), 1)
 
 
 def threaded(
-    work: Callable[[Item], Result], items: Iterable[Item], workers: int
+    work: Callable[[Item], Result], items: Iterable[Item], workers: int, ahead: int = 4
 ) -> Iterator[Result]:
-    """Like ``map``, on threads. An error or an interrupt cancels what has not begun."""
-    if workers == 1:
-        yield from map(work, items)
+    """Like ``map``, on threads. An error or an interrupt cancels what has not begun.
+
+    Items and results may be large, so each worker runs at most so many ``ahead`` of their use.
+    """
+    items = iter(items)
+    first = deque(islice(items, workers if workers > 1 else 0))
+    if (busy := len(first)) < 2:
+        yield from map(work, chain(first, items))
         return
     pool, begun = ThreadPoolExecutor(workers), deque[Future[Result]]()
-    try:
-        for item in items:
-            begun.append(pool.submit(copy_context().run, work, item))  # So `quiet` holds there.
-            if len(begun) > 4 * workers:  # Items may be large, and come faster than they go.
+
+    def run(item: Item) -> Result:
+        _sharing.set(_sharing.get() * busy)
+        return work(item)
+
+    with side_by_side():  # Here, since threadpoolctl heeds only one thread.
+        try:
+            for item in chain((first.popleft() for _ in range(busy)), items):
+                begun.append(pool.submit(copy_context().run, run, item))  # So `quiet` holds there.
+                if len(begun) > ahead * workers:
+                    yield begun.popleft().result()
+            while begun:
                 yield begun.popleft().result()
-        while begun:
-            yield begun.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 def after_the_first(

@@ -63,7 +63,9 @@ class _Step(NamedTuple):
         """F @ matrix, with F the transition into this step."""
         xp, first = namespace(matrix, self.decay), len(self.decay)
         if xp is jnp and 0 < len(matrix) - first <= _FUSED_WALKS:
-            walks = sum(x[:, None] * matrix[first + k] for k, x in enumerate(self.walk_transition.T))
+            walks = sum(
+                x[:, None] * matrix[first + k] for k, x in enumerate(self.walk_transition.T)
+            )
         else:
             walks = self.walk_transition @ matrix[first:]
         return xp.concatenate([self.decay[:, None] * matrix[:first], walks])

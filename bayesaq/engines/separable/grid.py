@@ -21,7 +21,7 @@ _PAIRS = 100_000
 
 @cache
 def _pairs(size: int, stride: int) -> tuple[np.ndarray, np.ndarray]:
-    """The flat positions in a matrix of the pairs ``(i, i + d mod size)``, and how often they count.
+    """The flat positions of the pairs ``(i, i + d mod size)``, and how often each counts.
 
     With d up to half the size, each pair comes once, but for those of the last d in an even size.
     """
@@ -32,6 +32,8 @@ def _pairs(size: int, stride: int) -> tuple[np.ndarray, np.ndarray]:
 def _quadratic_forms(matrices: np.ndarray, loadings: np.ndarray) -> np.ndarray:
     """``w' C w`` for each matrix's leading block C and each column w, ``(matrices, columns)``."""
     size, count = loadings.shape
+    if not size:
+        return np.zeros((len(matrices), count))
     positions, factors = _pairs(size, matrices.shape[2])
     packed = matrices.reshape(len(matrices), -1).take(positions, axis=1)
     packed *= factors
@@ -45,7 +47,7 @@ def _quadratic_forms(matrices: np.ndarray, loadings: np.ndarray) -> np.ndarray:
     return result
 
 
-class Grid:
+class PlacesByTimes:
     """Covariates by ``(times, places, coefficients)``, split by whether they vary over places."""
 
     def __init__(self, fixed: np.ndarray) -> None:
@@ -75,7 +77,7 @@ class Grid:
         if len(which := size + self._which):
             mean += (means[:, None, which] @ local)[:, 0]
             rows = covariances[:, which]
-            partners = (2 * rows[:, :, :size].reshape(-1, size) @ loadings).reshape(local.shape)
+            partners = np.tensordot(2 * rows[:, :, :size], loadings, 1)
             partners += 2 * with_shared[:, which, None]
             partners += rows[:, :, which] @ local
             variance += np.einsum("tkp,tkp->tp", partners, local)

@@ -17,7 +17,7 @@ from scipy.linalg import blas
 
 from bayesaq.algebra.kernels.base import Kernel, Prepared
 from bayesaq.engines.base import Part, Query
-from bayesaq.engines.separable.grid import LEAST_TIMES, Grid
+from bayesaq.engines.separable.grid import LEAST_TIMES, PlacesByTimes
 from bayesaq.engines.separable.prior import BlockPrior, SeparableModel
 from bayesaq.factors.base import Factor
 from bayesaq.latent.rows import Rows
@@ -158,11 +158,13 @@ class BlockQuery(Query):
         ]
 
     @cached_property
-    def grid(self) -> Grid | None:
+    def grid(self) -> PlacesByTimes | None:
         """The rows by time and place, if they are the same places at many times."""
         if len(self.times) < LEAST_TIMES or not all(self.repeats[1:]):
             return None
-        return Grid(self.fixed.reshape(len(self.times), self.spans[0].stop, -1))
+        return PlacesByTimes(
+            self.fixed.reshape(len(self.times), self.spans[0].stop, self.fixed.shape[1])
+        )
 
     def weights(self, prior: BlockPrior) -> list[np.ndarray]:
         """Each projection's kriging weights."""
