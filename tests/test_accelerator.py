@@ -46,7 +46,7 @@ def cuda_code(function, arguments):
 
 
 def test_a_callback_would_be_noticed():
-    with pytest.raises((NotImplementedError, ValueError), match="callback|lowering platform"):
+    with pytest.raises((NotImplementedError, ValueError), match=r"callback|lowering platform"):
         cuda_code(lambda x: jax.pure_callback(np.sin, x, x), [np.ones(2)])
 
 
