@@ -211,7 +211,7 @@ def run_chains(
     for number in range(skipped + math.ceil((draws or MOST_DRAWS) / CHUNK)):
         rounds.append(list(threaded(next, chains, workers_for(0, 1))))
         advance(CHUNK)
-        due = draws is None and number > skipped + 2 and number % 2 == 1
+        due = draws is None and number > skipped + 4 and number % 2 == 1
         if due and enough(_concatenate(rounds[skipped:], without="field")):
             break
     return {name: x[:, :draws] for name, x in _concatenate(rounds[skipped:]).items()}
