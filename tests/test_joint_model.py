@@ -92,7 +92,7 @@ def joint():
 
 
 def test_the_joint_model_finds_the_preference_and_corrects_the_mean(joint):
-    summary, truth = joint.summary(), FIELD(aq.grid(REGION, 2)).mean()
+    summary, truth = joint.summary(0.9), FIELD(aq.grid(REGION, 2)).mean()
     assert 0 < summary["lower"]["preference"] < 1.5 < summary["upper"]["preference"]
     assert joint.probabilities["high"] > 0.9
     assert "preference for high concentrations is" in joint.statement
