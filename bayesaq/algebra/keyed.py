@@ -15,6 +15,8 @@ from numpy.typing import ArrayLike
 
 #: Maps K keys to K independent standard normal arrays, stacked on the first axis.
 Source: TypeAlias = Callable[[np.ndarray], np.ndarray]
+#: So many keys at a time stay in the processor's cache, which is much faster.
+_IN_CACHE = 16_000
 
 
 def _split_mix(keys: np.ndarray) -> np.ndarray:
@@ -43,21 +45,33 @@ def keys_of(points: np.ndarray) -> np.ndarray:
     return (points + 0).view(np.uint64)  # Adding zero turns -0.0 into 0.0.
 
 
-def normals(keys: np.ndarray) -> np.ndarray:
-    """A standard normal for each key, by the Box-Muller transform."""
+def _box_muller(keys: np.ndarray) -> np.ndarray:
+    """In float32, in which NumPy's log and cos are vectorised and several times faster."""
     bits = _split_mix(keys)
-    # In float32, NumPy's log and cos are vectorised and several times faster.
-    high = (bits >> np.uint64(32)).astype(np.uint32).astype(np.float32)
-    low = bits.astype(np.uint32).astype(np.float32)
-    radius = np.sqrt(-2 * np.log((high + 0.5) * 2.0**-32))
-    return (radius * np.cos(low * (2 * np.pi * 2.0**-32))).astype(np.float64)
+    angle = bits.astype(np.uint32).astype(np.float32)
+    bits >>= np.uint64(32)
+    radius = bits.astype(np.uint32).astype(np.float32)
+    radius += 0.5
+    radius *= 2.0**-32
+    np.log(radius, out=radius)
+    radius *= -2
+    angle *= 2 * np.pi * 2.0**-32
+    return np.multiply(np.sqrt(radius, out=radius), np.cos(angle, out=angle), out=radius)
 
 
-def table_of_normals(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """`normals` of every pair of keys, in float32. Pieces that fit the cache are much faster."""
-    result, stride = np.empty((len(rows), len(columns)), np.float32), 16_000 // len(columns) + 1
+def normals(keys: np.ndarray) -> np.ndarray:
+    """A standard normal for each key."""
+    return _box_muller(keys).astype(np.float64)
+
+
+def table_of_normals(rows: np.ndarray, columns: np.ndarray, dtype: type = np.float32) -> np.ndarray:
+    """`normals` of `combine` of every pair of keys, ``(rows, columns)``."""
+    result = np.empty((len(rows), len(columns)), dtype)
+    hashed, columns = combine(rows, 0), combine(columns)
+    stride = _IN_CACHE // max(len(columns), 1) + 1
     for start in range(0, len(rows), stride):
-        result[start : start + stride] = normals(
-            combine(rows[start : start + stride, None], columns)
-        )
+        some = slice(start, start + stride)
+        for first in range(0, len(columns), 2 * _IN_CACHE):
+            few = slice(first, first + 2 * _IN_CACHE)
+            result[some, few] = _box_muller(hashed[some, None] ^ columns[few])
     return result

@@ -108,7 +108,7 @@ class DrawBatch:
 
     def white(self, stream: Stream, keys: np.ndarray) -> np.ndarray:
         """Independent standard normals, ``(keys, draws)``."""
-        return table_of_normals(combine(stream, keys), self.keys).astype(float)
+        return table_of_normals(combine(stream, keys), self.keys, float)
 
     def draw_coefficients(self, distribution: Normal) -> np.ndarray:
         """The given coefficients, or else draws of them: ``(coefficients, draws)``."""

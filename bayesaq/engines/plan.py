@@ -58,6 +58,8 @@ class Thresholds:
     panel_points: int = 8
     panel_mixes_to_sites: int = 120
     panel_mixes_to_seconds: float = 8.0
+    #: Each of its joint draws takes a solve. Beyond so many seconds, the block engine draws.
+    panel_draws_to_seconds: float = 0.1
     #: The seconds for an engine's simulations: at each step of a rough climb and of a careful one,
     #: at the mode, for the posterior's shape, and for the panel's predictive variances.
     rough_step_seconds: float = 0.15
@@ -174,6 +176,8 @@ class Plan:
     sampled_rows
         If not zero, the hyperparameters come from Vecchia's likelihood of at most so many rows,
         and the engine only predicts.
+    draws_in_blocks
+        Whether the block engine makes the joint draws, in place of the fit's own.
     thresholds
         The limits by which all this was chosen.
     """
@@ -192,6 +196,7 @@ class Plan:
     simulations: Simulations | None = None
     blocks: BlockSizes | None = None
     sampled_rows: int = 0
+    draws_in_blocks: bool = False
     thresholds: Thresholds = Thresholds()
 
     @property

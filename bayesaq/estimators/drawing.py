@@ -14,6 +14,15 @@ DRAWS = 200
 DRAWS_FOR_PROBABILITIES = 640
 
 
+def places_at_once(times: int) -> int:
+    """How many places a job should have, at so many times each.
+
+    A job works out its rows' kriging weights once for all its draws, and a draw's paths in time
+    once for all its places. So it takes all the usual draws, unless that leaves too few places.
+    """
+    return ceil(max(MOST_VALUES / times / DRAWS, (MOST_VALUES / times / 2) ** 0.5))
+
+
 def batches(n: int, rows: int) -> list[np.ndarray]:
     """The numbers of the draws, in groups. Those that share hyperparameters go together."""
     numbers = np.arange(n)

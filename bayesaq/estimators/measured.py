@@ -59,12 +59,15 @@ class FreshAir(Protocol):
 
 
 def _near_sites(model: BaseModel, table: gpd.GeoDataFrame) -> np.ndarray:
-    """The rows that may be at a site, by their northing alone, which spares projecting them."""
+    """The rows that are at a site. Northings sift them first, which spares projecting them all."""
     northings = np.unique(model.site_points.to_crs(table.crs).y)
     margin = 1e-4 if table.crs.is_geographic else 10.0
     wanted = shapely.get_y(table.geometry.array)
     after = np.searchsorted(northings, wanted - margin).clip(max=len(northings) - 1)
-    return np.flatnonzero(np.abs(northings[after] - wanted) <= margin)
+    if not len(rows := np.flatnonzero(np.abs(northings[after] - wanted) <= margin)):
+        return rows
+    places, sites = map(model.plane.places, (table.geometry.iloc[rows], model.site_points))
+    return rows[np.isfinite(nearest(places, sites, 2 * SAME_POINT, model.plane.metric)[0])]
 
 
 def _is_category(values: pd.Series) -> bool:

@@ -26,7 +26,7 @@ from bayesaq.runtime.progress import bar, note, silenceable
 from bayesaq.runtime.resources import check_memory
 from bayesaq.runtime.wording import counted, listing, quoted
 
-_TILE_ROWS = 500_000
+_TILE_ROWS = 100_000
 _MOST_STEPS = 1e6
 #: A large cohort gets fewer draws, so as to draw this many values in all, down to `_FEWEST_DRAWS`.
 _MOST_VALUES = 300_000_000

@@ -1,10 +1,10 @@
 """Weighted sums over places of each period's summary, draw by draw and tile by tile."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 from math import ceil
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -18,10 +18,11 @@ from bayesaq.estimators.request import Request
 from bayesaq.exposures import sampling
 from bayesaq.runtime import parallel, progress
 
-_FEWEST_PLACES, _MOST_PLACES, _MOST_ROWS = 6000, 50_000, 1_500_000
-#: So many tiles keep the cores busy, and let progress show.
-_TILES = 16
+#: So many tiles keep the cores busy, and let progress show, if each has so many places.
+_TILES, _FEWEST_PLACES = 16, 6000
 _JOB_BYTES = 8e8
+#: From ``(times, places, draws)`` to what is summed over the places, by period and then by layer.
+_Layers: TypeAlias = Callable[[np.ndarray], Iterable[Sequence[np.ndarray]]]
 
 
 class SumsJob(NamedTuple):
@@ -33,8 +34,7 @@ class SumsJob(NamedTuple):
 
 
 def _tile_size(places: int, times: int) -> int:
-    usual = min(max(ceil(places / _TILES), _FEWEST_PLACES), _MOST_PLACES)
-    return min(usual, max(_MOST_ROWS // times, 1))
+    return min(max(ceil(places / _TILES), _FEWEST_PLACES), drawing.places_at_once(times))
 
 
 @dataclass(frozen=True)
@@ -67,26 +67,22 @@ class WeightedSums:
         """What is summed over the places, from their summaries of one period."""
         return [summaries] if self.limit is None else [summaries, summaries > self.limit]
 
+    def _summed(self, job: SumsJob, halves: np.ndarray, layers: _Layers) -> np.ndarray:
+        """The halves' mean of the weighted sums of each layer: ``(layers, sums, periods, draws)``."""
+        sums = [[[job.weights @ x for x in each] for each in layers(half)] for half in halves]
+        return np.mean(sums, axis=0).transpose(1, 2, 0, 3)
+
     def _with_exceedances(self, job: SumsJob) -> np.ndarray:
-        halves, kinds = self._drawn(self.request, job), self.layer_count
-        sums = np.zeros(
-            (kinds, job.weights.shape[0], len(self.statistic.periods), len(job.numbers))
-        )
-        for half in halves:
-            for period, summaries in enumerate(self.statistic(half)):
-                for kind, values in enumerate(self.layers(summaries)):
-                    sums[kind, :, period] += job.weights @ values
-        return sums / len(halves)
+        halves = self._drawn(self.request, job)
+        return self._summed(job, halves, lambda half: map(self.layers, self.statistic(half)))
 
     def _with_controls(self, job: SumsJob) -> np.ndarray:
-        halves = self._drawn(sampling.on_model_scale(self.fit, self.request), job)
-        sums = np.zeros((2, job.weights.shape[0], len(self.statistic.periods), len(job.numbers)))
-        for half in halves:
+        def layers(half: np.ndarray) -> Iterable[Sequence[np.ndarray]]:
             summaries = self.statistic(self.request.response.back(half))
-            for kind, values in enumerate((summaries, self.statistic.means(half))):
-                for period, each in enumerate(values):
-                    sums[kind, :, period] += job.weights @ each
-        return sums / len(halves)
+            return zip(summaries, self.statistic.means(half), strict=True)
+
+        halves = self._drawn(sampling.on_model_scale(self.fit, self.request), job)
+        return self._summed(job, halves, layers)
 
     def _nothing(self, shape: tuple[int, ...]) -> np.ndarray:
         """The sums over no place."""
@@ -113,7 +109,7 @@ class WeightedSums:
         each period's mean on the model's scale, whose exact means `expected_controls` gives.
         """
         tiles = self._tiles(places)
-        rows = (2 if self.request.mirrored else 1) * len(tiles[0]) * len(self.supply.times)
+        rows = len(tiles[0]) * len(self.supply.times)
         pairs = list(product(drawing.batches(len(numbers), rows), tiles))
 
         def touched(tile: np.ndarray) -> np.ndarray:

@@ -188,6 +188,10 @@ class Fit(Estimates, ModelPredictor, Generic[FittedModel]):
         return self.inference.thinned_predictive
 
     @property
+    def drawing_predictive(self) -> Predictive:
+        return self.inference.drawing_predictive
+
+    @property
     def idata(self) -> Any:
         """The fit for ArviZ: see the manual's page on fitting for what it holds."""
         from bayesaq.inference.arviz_data import inference_data

@@ -169,6 +169,8 @@ def _approximations(model: Specification, plan: Plan, offer: Offer) -> list[str]
         said.append("Predictions are given the mean of the hyperparameters.")
     elif plan.thinning.rule == "all" and model.names:
         said.append(f"Predictions mix over {points} values that stand for the hyperparameters.")
+    if plan.draws_in_blocks:
+        said.append("Joint draws have exact means, and errors that rest on the nearest readings.")
     smooth = plan.mesh in ("none", "sized") and model.barriers is None
     seamless = plan.blocks is None or plan.blocks.exact_solves
     if smooth and seamless and can_interpolate(model.problem):
@@ -178,6 +180,16 @@ def _approximations(model: Specification, plan: Plan, offer: Offer) -> list[str]
             "a tenth as many, may be interpolated, to about 0.02 sd."
         )
     return said
+
+
+def _draws_in_blocks(model: Specification, request: FitRequest, selection: Selection) -> bool:
+    """Whether a panel's draws are slow, and the block engine has the same means to draw around."""
+    engine, offer = selection
+    if engine is not PanelEngine or request.method == engine.name or offer.thinning.rule != "mean":
+        return False
+    sizes = BlocksEngine.offer(model.problem, THRESHOLDS, len(model.names)).blocks
+    is_slow = offer.cost.seconds > THRESHOLDS.panel_draws_to_seconds
+    return is_slow and sizes is not None and sizes.exact_solves
 
 
 def _plan(model: Specification, request: FitRequest, selection: Selection) -> Plan:
@@ -205,6 +217,7 @@ def _plan(model: Specification, request: FitRequest, selection: Selection) -> Pl
         prediction_points=_prediction_points(model, offer, limits),
         simulations=offer.simulations,
         blocks=offer.blocks,
+        draws_in_blocks=mesh == "none" and _draws_in_blocks(model, request, selection),
         thresholds=limits,
     )
     return replace(plan, approximations=tuple(_approximations(model, plan, offer)))

@@ -170,6 +170,14 @@ class ModelPosterior:
             "thinned", lambda: self.predictive_at(self.prediction_values, thinned=False)
         )
 
+    @property
+    def drawing_predictive(self) -> Predictive:
+        """`thinned_predictive`, under the engine that makes joint draws."""
+        if not self.plan.draws_in_blocks:
+            return self.thinned_predictive
+        general, values = self.under_blocks, self.prediction_values
+        return self.cache("drawing", lambda: general.predictive_at(values, thinned=False))
+
     def moved(self, places: np.ndarray, parameters: Parameters) -> Predictive:
         """Predictions at one value of the hyperparameters, had the rows been at other places."""
         model = self.specification

@@ -42,6 +42,11 @@ class ModelPredictor(Predictor):
         """The mixture that `predict`, `draws` and `map` use."""
 
     @property
+    def drawing_predictive(self) -> Predictive:
+        """The same mixture, under the engine that makes joint draws."""
+        return self.predictive
+
+    @property
     def terms(self) -> dict[str, Part]:
         """The parts that add up to the predictor, by name. "fixed" is covariates and offset."""
         owners = np.array(self.specification.training.encoder.covariates.owners, str)
@@ -78,7 +83,8 @@ class ModelPredictor(Predictor):
     def _for_job(self, places: float, drawn: bool) -> Interpolated:
         """The predictive layer for so many places at each time."""
         seconds = self.plan.thresholds.interpolate_from_seconds / (DRAWING if drawn else 1)
-        return Interpolated(self.predictive, squares_for(self.predictive, places, seconds))
+        exact = self.drawing_predictive if drawn else self.predictive
+        return Interpolated(exact, squares_for(exact, places, seconds))
 
     def marginals(
         self, table: gpd.GeoDataFrame, request: Request, advance: Advance
@@ -108,7 +114,8 @@ class ModelPredictor(Predictor):
             return layer.areal_draws(rows, numbers, seed, request.mirrored)
         rows, wanted = self.specification.encode(table), [(self._part(request), request.noise)]
         members = numbers % len(self.predictive.members)
-        return self.predictive.draws(rows, wanted, members, seed, advance, numbers=numbers)[0]
+        drawing = self.drawing_predictive
+        return drawing.draws(rows, wanted, members, seed, advance, numbers=numbers)[0]
 
     def trend_rows(self) -> dict[str, pd.Series]:
         """For each term that varies in time alone: the position of a row at each time, by time."""

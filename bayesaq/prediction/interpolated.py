@@ -283,15 +283,15 @@ class Interpolated:
         places = keys_of(rows.places[: len(levels)])
         result = np.zeros((len(times), len(places), len(keys)), np.float32)
         for index, (rho, sizes) in numbered:
-            sds, state = sizes.astype(np.float32)[:, :, None], np.zeros(1, np.float32)
-            for step, lag in enumerate(np.abs(np.diff(times, prepend=times[0]))):
-                kept = rho**lag if step else 0.0
-                if kept < 1 and sds.any():
-                    fresh = combine(Stream.AIR, index, keys_of(times[[step]]), places)
-                    before, state = np.float32(kept) * state, table_of_normals(fresh, keys)
-                    state *= np.float32(np.sqrt(1 - kept**2))
-                    state += before
-                result[step] += sds[step] * state
+            if not (sds := sizes.astype(np.float32)[:, :, None]).any():
+                continue
+            fresh = combine(Stream.AIR, index, keys_of(times)[:, None], places)
+            states = table_of_normals(fresh.ravel(), keys).reshape(result.shape)
+            for step, kept in enumerate((rho ** np.abs(np.diff(times))).tolist() if rho else (), 1):
+                states[step] *= (1 - kept**2) ** 0.5
+                states[step] += kept * states[step - 1]
+            states *= sds
+            result += states
         return result.reshape(len(rows), -1)
 
     def _draws(
@@ -303,10 +303,18 @@ class Interpolated:
             rows, [(part, target)], members, seed, numbers=numbers, of_air=True
         )[0].T
 
-    def _stretches(self, numbers: np.ndarray) -> np.ndarray | None:
-        """Each draw's factor on the air's error, which all its parts share, if tails are heavy."""
-        stretches = self.exact.stretches("concentration")
-        return None if stretches is None else stretches[numbers % len(stretches)]
+    def _white_draws(
+        self, rows: Rows, levels: np.ndarray, numbers: np.ndarray, seed: int
+    ) -> np.ndarray:
+        """`_white` under each draw's hyperparameters, and with its factor if tails are heavy."""
+        exact, keys = self.exact, combine(seed, numbers)
+        owners = exact.members[numbers % len(exact.members)]
+        runs = np.split(np.arange(len(keys)), np.flatnonzero(np.diff(owners)) + 1)
+        parts = [self._white(exact.points[owners[x[0]]], rows, levels, keys[x]) for x in runs]
+        white = np.hstack(parts) if len(parts) > 1 else parts[0]
+        if (stretches := exact.stretches("concentration")) is not None:
+            white *= stretches[numbers % len(stretches)]
+        return white
 
     def _smooth_draws(
         self, rows: Rows, numbers: np.ndarray, seed: int
@@ -320,7 +328,8 @@ class Interpolated:
         stencil = _Stencil(rows, self.squares, self.problem, part)
         at_nodes = self._draws(stencil.nodes, part, None, numbers, seed)
         values = stencil.interpolate(at_nodes.astype(np.float32))
-        values += stencil.offset[:, None]
+        if stencil.offset.any():
+            values += stencil.offset[:, None]
         if stencil.shifts.any():
             width = stencil.shifts.shape[1]
             unit_rows = replace(rows.take(np.zeros(width, int)), fixed=np.eye(width))
@@ -334,24 +343,17 @@ class Interpolated:
         ``mirrored`` repeats the rows with the opposite of all that is new at every place. Those
         antithetic variates cancel in an area's mean, as the noise of all its other places would.
         """
-        exact, new = self.exact, self._are_new(rows)
-        result = np.empty((2 if mirrored else 1, len(rows), len(numbers)), np.float32)
-        if not new.all():
-            known = rows.take(np.flatnonzero(~new))
-            result[:, ~new] = self._draws(known, exact.whole, "concentration", numbers, seed)
-            rows = rows.take(np.flatnonzero(new))
-        if new.any():
+        new, signs = self._are_new(rows), [np.add, np.subtract][: 1 + mirrored]
+        result = np.empty((len(signs), len(rows), len(numbers)), np.float32)
+        if new.all():
             values, levels = self._smooth_draws(rows, numbers, seed)
-            owners = exact.members[numbers % len(exact.members)]
-            mirror = np.empty(values.shape, np.float32)
-            for owner in np.unique(owners):
-                own = slice(None) if len(exact.points) == 1 else owners == owner
-                white = self._white(exact.points[owner], rows, levels, combine(seed, numbers[own]))
-                if (stretches := self._stretches(numbers[own])) is not None:
-                    white *= stretches
-                values[:, own] += white
-                if mirrored:
-                    mirror[:, own] = values[:, own] - 2 * white
-            for output, half in zip(result, (values, mirror), strict=False):
-                output[slice(None) if new.all() else new] = half
+            white = self._white_draws(rows, levels, numbers, seed)
+            for half, sign in zip(result, signs, strict=True):
+                sign(values, white, out=half)
+        else:
+            known, others = (rows.take(np.flatnonzero(each)) for each in (~new, new))
+            result[:, ~new] = self._draws(known, self.exact.whole, "concentration", numbers, seed)
+            if len(others):
+                found = self.areal_draws(others, numbers, seed, mirrored)
+                result[:, new] = found.T.reshape(len(signs), len(others), -1)
         return result.reshape(-1, len(numbers)).T

@@ -274,7 +274,8 @@ class Predictive:
         numbers = np.arange(len(members)) if numbers is None else numbers
         result = np.empty((len(wanted), len(members), len(rows)))
         occasions, instruments = _noise_keys(rows)
-        width = 16 if len(members) < 1000 or len(rows) > 20_000 else 64
+        most = np.bincount(members).max(initial=0)
+        width = 16 if most <= 16 else 32 if most <= 32 or len(rows) > 20_000 else 64
         batches = []
         for member in np.unique(members):
             own = np.flatnonzero(members == member)

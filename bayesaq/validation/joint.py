@@ -11,11 +11,13 @@ from bayesaq.latent.rows import Rows
 from bayesaq.model.posterior import ModelPosterior
 from bayesaq.prediction.predictive import Predictive
 from bayesaq.programs.response import Response
-from bayesaq.runtime import progress
+from bayesaq.runtime import parallel, progress
 from bayesaq.runtime.resources import check_memory
 
 #: With so many draws, the 5th lowest and the 5th highest bound an interval of exactly 95%.
 DRAWS = 199
+#: A fold's draws take about so many bytes for each reading of the validation.
+_ROW_BYTES = 4000
 
 
 class Hiding(NamedTuple):
@@ -85,6 +87,15 @@ class HeldOutDraws:
     floors: np.ndarray | None
     seed: int
 
+    def _drawn(self, forecast: JointForecast) -> np.ndarray:
+        """On the validation's scale, ``(readings, draws)``."""
+        draws = forecast.draws(self.seed).T.astype(float)
+        if self.floors is not None:
+            draws = np.fmax(draws, self.response.forward(self.floors[forecast.test])[:, None])
+        if self.scale == "data":
+            draws = self.response.back(draws).clip(max=np.finfo(np.float32).max)
+        return draws.astype(np.float32)
+
     @cached_property
     def readings(self) -> tuple[pd.Index, np.ndarray]:
         """The positions in the data of those that have draws, and ``(readings, draws)``."""
@@ -92,13 +103,9 @@ class HeldOutDraws:
         what = f"Keeping {DRAWS} draws of {len(rows):,} held-out readings"
         check_memory(4.0 * DRAWS * len(rows), what, "Validate on fewer.")
         values, start = np.empty((len(rows), DRAWS), np.float32), 0
+        memory = 1e8 + _ROW_BYTES * len(rows)
         with progress.bar("Drawing held-out readings", len(rows)) as advance:
-            for each in self.forecasts:
-                draws = each.draws(self.seed).T.astype(float)
-                if self.floors is not None:
-                    draws = np.fmax(draws, self.response.forward(self.floors[each.test])[:, None])
-                if self.scale == "data":
-                    draws = self.response.back(draws).clip(max=np.finfo(np.float32).max)
+            for draws in parallel.each(self._drawn, self.forecasts, memory=memory):
                 values[start : start + len(draws)] = draws
                 start += len(draws)
                 advance(len(draws))

@@ -12,11 +12,12 @@ from functools import cache
 from typing import Self, TypeAlias
 
 import numpy as np
+import pandas as pd
 from jax.tree_util import Partial
 from scipy import fft, interpolate, special
 
 from bayesaq.algebra.arrays import Array, namespace
-from bayesaq.algebra.keyed import Source, combine, keys_of, normals
+from bayesaq.algebra.keyed import Source, combine, keys_of, normals, table_of_normals
 from bayesaq.algebra.metrics import FLAT, Metric
 from bayesaq.errors import InputError
 
@@ -290,9 +291,11 @@ def spread_directions(count: int, shifts: Sequence[float]) -> np.ndarray:
 
 def waves_at(points: np.ndarray, cycles: np.ndarray) -> np.ndarray:
     """Cosines and then sines at some coordinates, of frequencies ``(dimensions, count)``."""
-    turns = sum(np.outer(axis, each) for axis, each in zip(points.T, cycles, strict=True))
+    turns = np.einsum("pd,df->pf", points, cycles)  # Unlike BLAS, it rounds every row alike.
+    turns -= np.rint(turns)
     # In float32, NumPy's cos and sin are vectorised and several times faster.
-    phases = (turns - np.rint(turns)).astype(np.float32) * np.float32(2 * np.pi)
+    phases = turns.astype(np.float32)
+    phases *= np.float32(2 * np.pi)
     return np.hstack([np.cos(phases), np.sin(phases)])
 
 
@@ -319,16 +322,22 @@ def fourier_features(
     cycles = radius * spread_directions(_FREQUENCIES, shifts) / (2 * np.pi)
 
     white = source(np.arange(Isotropic.width))
-    amplitudes = np.tile(np.sqrt(mass), 2)[:, None] * white.reshape(Isotropic.width, -1)
+    amplitudes = np.multiply(white.T, np.tile(np.sqrt(mass), 2), order="F").T
+    amplitudes = amplitudes.reshape(Isotropic.width, -1)
     values = np.empty((len(points), amplitudes.shape[1]))
-    for some in (slice(start, start + _BLOCK) for start in range(0, len(points), _BLOCK)):
-        values[some] = waves_at(points[some], cycles).astype(float) @ amplitudes
+    block = np.clip(amplitudes.shape[1], _BLOCK, 8 * _BLOCK)  # BLAS packs the amplitudes for each.
+    for some in (slice(start, start + block) for start in range(0, len(points), block)):
+        np.matmul(waves_at(points[some], cycles).astype(float), amplitudes, out=values[some])
     return values.reshape(len(points), *white.shape[1:])
 
 
 def distinct_points(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct points, and which of them each is. A point may be a row of values."""
-    return np.unique(points, return_inverse=True, axis=0 if points.ndim > 1 else None)
+    if points.ndim > 1:
+        return np.unique(points, return_inverse=True, axis=0)
+    codes, found = pd.factorize(points)  # Hashing first leaves few to sort.
+    distinct, ranks = np.unique(found, return_inverse=True)
+    return distinct, ranks[codes]
 
 
 def realise_product(
@@ -343,6 +352,8 @@ def realise_product(
     (kernel, parameter, points), *rest = parts
 
     def source(own: np.ndarray) -> np.ndarray:
+        if not rest:
+            return table_of_normals(own, keys.ravel(), float).reshape(len(own), *keys.shape)
         inner = realise_product(rest, combine(own.reshape(-1, *[1] * keys.ndim), keys), seed)
         return np.moveaxis(inner, len(rest), 0)
 

@@ -13,6 +13,7 @@ one value whichever other times are asked for, and costs only the logarithm of t
 from collections.abc import Callable
 
 import numpy as np
+from scipy import sparse
 
 from bayesaq.algebra.keyed import Source, combine
 
@@ -20,11 +21,27 @@ from bayesaq.algebra.keyed import Source, combine
 _TICKS = 2**12
 
 
-def _apply(matrix: np.ndarray, states: np.ndarray) -> np.ndarray:
-    """Multiply states, ``(points, dimension, ...)``, by a small matrix."""
-    return (
-        matrix[0, 0] * states if len(matrix) == 1 else np.einsum("ij,pj...->pi...", matrix, states)
-    )
+def _lattices(ticks: np.ndarray, width: int) -> list[np.ndarray]:
+    """The coarse lattice, and then the midpoints of each halving that the ticks need."""
+    first, last = min(ticks.min() // width, 0), max(ticks.max() // width + 1, 0)
+    lattices = [np.arange(first, last + 1) * width]
+    while len(ticks := ticks[ticks % width > 0]):
+        lattices.append(np.unique(ticks // width) * width + width // 2)
+        width //= 2
+    return lattices
+
+
+def _combined(states: np.ndarray, points: np.ndarray, matrices: list[np.ndarray]) -> np.ndarray:
+    """``sum_k matrices[k] @ states[points[:, k]]``, as one sparse product.
+
+    ``states`` is ``(points, dimension, columns)``.
+    """
+    (count, terms), (_, dimension, width) = points.shape, states.shape
+    columns = (dimension * points[:, :, None] + np.arange(dimension)).repeat(dimension, axis=0)
+    entries = np.tile(np.hstack(matrices).ravel(), count), columns.ravel()
+    starts = np.arange(count * dimension + 1) * terms * dimension
+    matrix = sparse.csr_array((*entries, starts), (count * dimension, len(states) * dimension))
+    return (matrix @ states.reshape(matrix.shape[1], width)).reshape(count, dimension, width)
 
 
 def markov_path(
@@ -46,53 +63,41 @@ def markov_path(
     initial_sd
         Of the state at time zero.
     """
-    ticks = np.round(times * _TICKS).astype(np.int64)
-    width = _TICKS << int(span).bit_length()
+    ticks, width = np.round(times * _TICKS).astype(np.int64), _TICKS << int(span).bit_length()
+    coarse, *midpoints = _lattices(ticks, width)
+    # Irregular times take a dozen midpoints each, which would be too much to hold at once.
+    if (pieces := sum(map(len, midpoints)) // (2 * len(times) + 64)) and len(times) > 1:
+        parts = np.array_split(times, min(pieces + 1, len(times)))
+        return np.concatenate([markov_path(x, span, advance, source, initial_sd) for x in parts])
+
+    points = np.concatenate([coarse, *midpoints])
+    order = np.argsort(points)
+
+    def positions(wanted: np.ndarray) -> np.ndarray:
+        return order[np.searchsorted(points, wanted, sorter=order)]
+
     transition, innovation = advance(width / _TICKS)
-    dimension = len(transition)
-
-    def noise(at: np.ndarray) -> np.ndarray:
-        values = source(combine(at[:, None], np.arange(dimension)).ravel())
-        return values.reshape(len(at), dimension, *values.shape[1:])
-
-    first, last = min(ticks.min() // width, 0), max(ticks.max() // width + 1, 0)
-    lattice = noise(np.arange(first, last + 1) * width)
-    lattice[-first] *= initial_sd
-    for way, indices in ((1, range(1 - first, len(lattice))), (-1, range(-first - 1, -1, -1))):
+    dimension, origin = len(transition), -coarse[0] // width
+    noise = source(combine(points[:, None], np.arange(dimension)).ravel())
+    # Each point's noise gives way to its state.
+    states = np.ascontiguousarray(noise).reshape(len(points), dimension, noise[0].size)
+    states[origin] *= initial_sd
+    for way, indices in ((1, range(origin + 1, len(coarse))), (-1, range(origin - 1, -1, -1))):
         flip = np.diag(way ** np.arange(dimension))  # Backward in time, a slope changes sign.
+        matrices = [flip @ transition @ flip, flip @ np.linalg.cholesky(innovation)]
         for i in indices:
-            lattice[[i]] = _apply(flip @ transition @ flip, lattice[[i - way]]) + _apply(
-                flip @ np.linalg.cholesky(innovation), lattice[[i]]
-            )
+            states[i] = _combined(states, np.array([[i - way, i]]), matrices)[0]
 
-    path = np.empty((len(ticks), *lattice.shape[2:]))
-    known, states = np.arange(first, last + 1) * width, lattice
-    pending = np.ones(len(ticks), bool)
-    while True:
-        reached = pending & (ticks % width == 0)
-        path[reached] = states[np.searchsorted(known, ticks[reached]), 0]
-        pending &= ~reached
-        if not pending.any():
-            return path
-
-        starts = np.unique(ticks[pending] // width) * width
-        ends = np.union1d(starts, starts + width)
-        left = np.searchsorted(known, starts)
+    start = len(coarse)
+    for middles in midpoints:
         width //= 2
         transition, innovation = advance(width / _TICKS)
         gain = np.linalg.solve(
             transition @ innovation @ transition.T + innovation, transition @ innovation
         ).T
-        middles = (
-            _apply(transition - gain @ transition @ transition, states[left])
-            + _apply(gain, states[left + 1])
-            + _apply(
-                np.linalg.cholesky(innovation - gain @ transition @ innovation),
-                noise(starts + width),
-            )
-        )
-        finer = np.union1d(ends, starts + width)
-        merged = np.empty((len(finer), *states.shape[1:]))
-        merged[np.searchsorted(finer, ends)] = states[np.searchsorted(known, ends)]
-        merged[np.searchsorted(finer, starts + width)] = middles
-        known, states = finer, merged
+        spread = np.linalg.cholesky(innovation - gain @ transition @ innovation)
+        matrices = [transition - gain @ transition @ transition, gain, spread]
+        around = positions(middles[:, None] + [-width, width, 0])
+        states[start : start + len(middles)] = _combined(states, around, matrices)
+        start += len(middles)
+    return states[positions(ticks), 0].reshape(len(ticks), *noise.shape[1:])

@@ -22,6 +22,7 @@ import numpy as np
 from scipy import sparse
 
 from bayesaq.algebra.arrays import Array, jit, solve_lower
+from bayesaq.algebra.kernels.base import distinct_points
 from bayesaq.algebra.regression import Normal
 from bayesaq.algebra.vecchia.covariance import (
     BlockDiagonal,
@@ -47,8 +48,8 @@ from bayesaq.engines.blocks.system import PRECISE, Arrangement, BlockSystem, Sol
 from bayesaq.programs.parameters import Parameters
 
 Kept = TypeVar("Kept")
-#: The conditionals' factors are kept, up to so many bytes.
-_FACTOR_BYTES = 300e6
+#: The conditionals' factors and their low-rank draws are kept, up to so many bytes.
+_FACTOR_BYTES, _DRAW_BYTES = 300e6, 120e6
 #: The rows of a patch are predicted so many at a time, or few at a time if it has few.
 _MANY, _FEW = 256, 32
 
@@ -154,25 +155,24 @@ class PatchConditional(Conditional[PatchQuery]):
                 for (rows, cells), weights, explained in zip(batch, *found, strict=False):
                     yield _Kriged(rows, cells, weights[: len(rows)], explained[: len(rows)])
 
-    def _weights(self, query: PatchQuery) -> tuple[np.ndarray, sparse.csr_array]:
-        """The cells that predict any of the rows, and every row's kriging weights on them."""
+    def _weights(self, query: PatchQuery) -> tuple[np.ndarray, list[_Kriged]]:
+        """The cells that predict any of the rows, and the patches, with their cells among those."""
 
-        def find() -> tuple[np.ndarray, sparse.csr_array]:
-            found = list(self._kriged(query))
-            shape = len(query.rows), len(found[0].cells)
-            weights, columns = np.zeros(shape), np.zeros(shape, np.int32)
+        def find() -> tuple[np.ndarray, list[_Kriged]]:
+            found = [x._replace(weights=x.weights.copy()) for x in self._kriged(query)]
             cells = np.unique([each.cells for each in found])
-            for each in found:
-                weights[each.rows], columns[each.rows] = (
-                    each.weights,
-                    cells.searchsorted(each.cells),
-                )
-            entries = weights.ravel(), columns.ravel(), shape[1] * np.arange(shape[0] + 1)
-            matrix = sparse.csr_array(entries, (shape[0], len(cells)))
-            real = cells < len(self.data) - 1
-            return cells[real], matrix if real.all() else matrix[:, :-1]
+            cells = cells[cells < len(self.data) - 1]  # The spare cell comes after them.
+            return cells, [x._replace(cells=cells.searchsorted(x.cells)) for x in found]
 
         return self._keep(query, "weights", find)
+
+    def _weighted(self, query: PatchQuery, values: np.ndarray) -> np.ndarray:
+        """The kriging of columns of values at the cells of `_weights`."""
+        result = np.empty((len(query.rows), values.shape[1]))
+        values = np.pad(values, ((0, 1), (0, 0)))
+        for rows, cells, weights, _ in self._weights(query)[1]:
+            result[rows] = weights @ values.take(cells, axis=0)
+        return result
 
     def _residuals(self, columns: np.ndarray, solved: Solved) -> np.ndarray:
         """Columns of data less the fit of their low-rank part."""
@@ -201,8 +201,8 @@ class PatchConditional(Conditional[PatchQuery]):
     def _moved(self, query: PatchQuery, columns: np.ndarray, solved: Solved) -> np.ndarray:
         total = self._without_patches(query, solved)
         if query.remainder and not self.arrangement.sizes.exact_solves:
-            cells, weights = self._weights(query)
-            total += weights @ self._residuals(columns, solved)[cells]
+            cells = self._weights(query)[0]
+            total += self._weighted(query, self._residuals(columns, solved)[cells])
         return total
 
     def _prior_means(self, query: PatchQuery) -> np.ndarray:
@@ -260,31 +260,53 @@ class PatchConditional(Conditional[PatchQuery]):
         independent[self.last] = np.linalg.pinv(posterior.root / scales) @ (errors / scales)
         return self.inverse.T @ independent, errors
 
-    def draws(self, queries: Sequence[PatchQuery], batch: DrawBatch) -> list[np.ndarray]:
-        split, cells = self.arrangement.split, self.arrangement.split.problem.cells.rows
-        surfaces = TermSurfaces(self.arrangement.kernels, self.parameters, batch)
-        white, coefficients = self._low_rank_errors(batch)
-        values = self.root @ white
+    def _held_out_sites(self, query: PatchQuery) -> np.ndarray | None:
+        """All the sites, if cells are hidden and the rows are at sites, as in a validation."""
+        if not self.arrangement.hides:
+            return None
+        sites = distinct_points(self.arrangement.split.problem.cells.rows.places)[0]
+        return sites if np.isin(query.rows.places, sites).all() else None
+
+    def _low_rank_draws(
+        self, surfaces: TermSurfaces, wanted: frozenset[int]
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The errors of the wanted blocks' white values, at the knots, and of the coefficients."""
+        split, (white, coefficients) = self.arrangement.split, self._low_rank_errors(surfaces.batch)
+        values, cells = self.root @ white, split.problem.cells.rows
         values[len(values) - len(self.root.blocks[-1]) :] = 0
         # A low-rank term is a surface from the prior, moved to agree with the draw at the knots.
         for k, own in enumerate(split.low_rank):
             # A walk's bridges are the surface less its lines.
             is_drawn_whole = isinstance(own, WalkLines)
-            if is_drawn_whole or any(k in query.low_rank for query in queries):
+            if is_drawn_whole or k in wanted:
                 at_knots = surfaces.at(own.block.terms.positions, own.knot_rows(cells), False)
                 white[self.spans[k]] -= solve_lower(self.root.blocks[k], at_knots)
                 values[self.spans[k]] -= at_knots * is_drawn_whole
+        return white, values, coefficients
+
+    def draws(self, queries: Sequence[PatchQuery], batch: DrawBatch) -> list[np.ndarray]:
+        split, cells = self.arrangement.split, self.arrangement.split.problem.cells.rows
+        sites = self._keep(queries[0], "sites", partial(self._held_out_sites, queries[0]))
+        surfaces = TermSurfaces(self.arrangement.kernels, self.parameters, batch, sites)
+        wanted = frozenset(k for query in queries for k in query.low_rank)
+        draw = partial(self._low_rank_draws, surfaces, wanted)
+        if batch.coefficients is None and not self.arrangement.hides:  # Tiles of a map share them.
+            key = self.siblings.index, batch.keys.tobytes(), batch.seed, wanted
+            draw = partial(self.siblings.cache("low rank", _DRAW_BYTES), key, draw)
+        white, values, coefficients = draw()
         results, remainder = [], [k for x in split.remainder for k in x.block.terms.positions]
         for query in queries:
             total = self._low_rank_at(query, white) + query.fixed @ coefficients
-            total += surfaces.at(query.part.terms, query.rows)
             if query.remainder:
-                near, weights = self._weights(query)
+                near = self._weights(query)[0]
                 rows = cells.take(near)
-                readings = self.design.take(near).spread(values) + rows.fixed @ coefficients
-                total -= weights @ (
-                    readings + surfaces.at(remainder, rows) + self._noise(batch, near)
-                )
+                own, readings = surfaces.at_both(query.part.terms, query.rows, remainder, rows)
+                readings += self.design.take(near).spread(values) + rows.fixed @ coefficients
+                readings += self._noise(batch, near)
+                total += own
+                total -= self._weighted(query, readings)
+            else:
+                total += surfaces.at(query.part.terms, query.rows)
             results.append(self._keep(query, "means", partial(self.means, query))[:, None] + total)
         return results
 
