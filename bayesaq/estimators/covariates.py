@@ -194,9 +194,8 @@ class _PointCovariates:
             for name, values in self.values.items()
         }
 
-    def at_own_times(self, table: gpd.GeoDataFrame) -> Columns:
-        """The covariates of rows that each have a place and a time."""
-        places, steps = self._model.plane.places(table.geometry), self.checked_steps(table)
+    def at_own_times(self, places: np.ndarray, steps: np.ndarray) -> Columns:
+        """The covariates of rows that each have a place and one of the `checked_steps`."""
         groups = list(pd.Series(steps).groupby(steps).indices.values())
         parts = [pd.DataFrame(self(places[rows], steps[rows[:1]]), rows) for rows in groups]
         return {str(name): each.array for name, each in pd.concat(parts).sort_index().items()}
@@ -318,11 +317,11 @@ class CovariateSupply:
         times = self.times.iloc[time_indices]
         table = cells.take(np.tile(np.arange(len(cells)), len(times))) if len(times) > 1 else cells
         columns = {name: x.array.repeat(len(cells)) for name, x in times.items()}
+        places = self.model.plane.places(cells.geometry) if self._layers else np.zeros(0, complex)
         for layer in self._layers:
             if self._own_times:
-                columns |= layer.at_own_times(cells)
+                columns |= layer.at_own_times(places, layer.checked_steps(cells))
             else:
-                places = self.model.plane.places(cells.geometry)
                 columns |= layer(places, layer.checked_steps(times))
         for series in self._series:
             found = series(cells if self._own_times else times)

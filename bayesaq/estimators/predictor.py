@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar
 
 import geopandas as gpd
 import numpy as np
@@ -18,6 +17,7 @@ from bayesaq.estimators.covariates import CovariatesLike, CovariateSupply, Times
 from bayesaq.estimators.measured import Measured, NoiseVariances
 from bayesaq.estimators.places import PlacesLike
 from bayesaq.estimators.request import FLAG, STATISTICS, Marginal, Request
+from bayesaq.estimators.saving import StorableFit
 from bayesaq.estimators.statistic import SummaryLike
 from bayesaq.geography.plane import CrsLike
 from bayesaq.geography.points import PointsLike, check_points
@@ -26,10 +26,9 @@ from bayesaq.runtime.files import PathLike
 from bayesaq.runtime.parallel import Scheduler
 from bayesaq.runtime.progress import Advance, bar, silenceable
 from bayesaq.runtime.resources import check_memory
-from bayesaq.storage import container
 
 
-class Predictor(ABC):
+class Predictor(StorableFit, ABC):
     """The base of every fit: predictions, joint draws and maps, on any scale.
 
     A subclass gives `marginals` and `realisations`, on the model's scale. This class checks the
@@ -45,8 +44,6 @@ class Predictor(ABC):
 
     model: BaseModel
     seed: int
-    #: The tag by which `load` knows this kind of fit. It belongs to the file format.
-    kind: ClassVar[str]
 
     @property
     def terms(self) -> Mapping[str, object]:
@@ -116,26 +113,6 @@ class Predictor(ABC):
         numpy.ndarray
             ``(draws, rows)``
         """
-
-    def to_groups(self) -> dict[str, xr.Dataset]:
-        """The fit with all that its model was given, as the groups of a file.
-
-        Returns
-        -------
-        dict
-            A dataset for each group, by its path. `bayesaq.storage.codec` describes them.
-        """
-        raise NotImplementedError
-
-    def save(self, path: PathLike) -> None:
-        """Write the fit, with its data, to one netCDF file that `load` reads. It holds no code.
-
-        Parameters
-        ----------
-        path
-            An older file there stays whole until the new one is.
-        """
-        container.write(path, self.kind, self.to_groups())
 
     def extrapolated(self, table: gpd.GeoDataFrame) -> np.ndarray | None:
         """Which rows have a covariate outside the monitors' range.

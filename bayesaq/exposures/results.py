@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias, Unpack
+from typing import TYPE_CHECKING, TypeAlias, Unpack
 
 import geopandas as gpd
 import numpy as np
@@ -18,7 +18,8 @@ from bayesaq.estimators.request import above_name
 from bayesaq.exposures.highest import highest_of
 from bayesaq.exposures.probabilities import CERTAIN, FurtherDraws, standard_scores
 from bayesaq.exposures.quantiles import counted_draws
-from bayesaq.plots.names import capitalised, label, printed_name
+from bayesaq.exposures.views import AreaView
+from bayesaq.plots.names import capitalised, printed_name
 from bayesaq.runtime.display import card
 from bayesaq.runtime.progress import silenceable
 from bayesaq.runtime.wording import counted, quoted, short
@@ -48,48 +49,6 @@ def _joint_set(margins: np.ndarray, probability: float) -> np.ndarray:
     chosen = np.empty(len(order), bool)
     chosen[order] = together >= probability * (margins.shape[1] + 1) - 1e-9
     return chosen
-
-
-class AreaView(NamedTuple):
-    """Some periods of one group of an exposure, for a picture."""
-
-    rows: dict[str, slice]  #: of a summary, by each period's title
-    quantity: str
-    unit: str | None
-    names: list[str]  #: of each period's rows
-    shapes: gpd.GeoSeries | None
-    owners: np.ndarray  #: each polygon's position among those rows
-
-    @property
-    def subject(self) -> str:
-        """What is shown, and when, if that is one period."""
-        when = list(self.rows) if len(self.rows) == 1 else []
-        return ", ".join(filter(None, [printed_name(self.quantity), *when]))
-
-    def draw(
-        self,
-        summary: pd.DataFrame,
-        heading: str,
-        limit: float | None,
-        statistics: str | Sequence[str] | None,
-        ax: "Target",
-        style: "MapStyle",
-    ) -> "Drawn":
-        """Map a summary, or draw its intervals if there are no polygons."""
-        from bayesaq.plots import exposures, thematic
-
-        legend = capitalised(label(self.quantity, self.unit))
-        tables = {title: summary.iloc[rows] for title, rows in self.rows.items()}
-        if self.shapes is not None:
-            tables = {title: table.iloc[self.owners] for title, table in tables.items()}
-            return exposures.plot_areas(
-                self.shapes, tables, statistics, heading, legend, self.unit, limit, ax, style
-            )
-        thematic.refuse_style(style)
-        whens = [f", {title}" for title in tables] if len(tables) > 1 else [""]
-        names = [name + when for when in whens for name in self.names]
-        table = pd.concat(tables.values()).set_axis(names)
-        return exposures.plot_intervals(table, heading, legend, limit, ax)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -133,7 +92,6 @@ class Exposure:
     limit: float | None
     quantity: str
     shapes: gpd.GeoSeries | None
-    #: What makes probabilities more exact than these draws can, unless their number was given.
     further: FurtherDraws | None
     across: str = "mean"
     thresholds: Sequence[float] = ()

@@ -1,7 +1,7 @@
 """The monitors that could close at the least loss."""
 
 from collections.abc import Mapping
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, Unpack
 
 import geopandas as gpd
 import numpy as np
@@ -11,20 +11,15 @@ from bayesaq.data.network import site_column
 from bayesaq.data.sites import SAME_SITE
 from bayesaq.errors import InputError
 from bayesaq.estimators.base import BaseModel
-from bayesaq.estimators.covariates import (
-    CovariatesLike,
-    TimesLike,
-)
+from bayesaq.estimators.covariates import CovariatesLike, TimesLike
 from bayesaq.estimators.places import Places, PlacesLike
 from bayesaq.estimators.predictor import Predictor
 from bayesaq.exposures.residents import PopulationLike
 from bayesaq.geography.plane import nearest
 from bayesaq.runtime.progress import silenceable
-from bayesaq.siting.covariance import (
-    TermCovariance,
-)
+from bayesaq.siting.covariance import TermCovariance
 from bayesaq.siting.places import distinct, in_space
-from bayesaq.siting.problem import SitingProblem, model_of
+from bayesaq.siting.problem import Aim, SitingProblem, model_of
 from bayesaq.siting.readings import MOST_MEANS
 from bayesaq.siting.search import SiteSearch
 
@@ -52,19 +47,12 @@ class Closing(NamedTuple):
         n: int = 1,
         candidates: PlacesLike | None = None,
         over: PlacesLike | None = None,
-        weights: str | None = None,
-        population: PopulationLike | None = None,
-        goal: str = "variance",
-        limit: float | None = None,
-        time: TimesLike = None,
-        covariates: CovariatesLike = None,
+        **aim: Unpack[Aim],
     ) -> Self:
         """Check and read them."""
-        if over is None and _needs_own_columns(model, weights, covariates):
+        if over is None and _needs_own_columns(model, aim.get("weights"), aim.get("covariates")):
             over = distinct(model.data)
-        problem = SitingProblem.of(
-            model, n, over, weights, population, goal, limit, time, covariates
-        )
+        problem = SitingProblem.of(model, n, over, **aim)
         closing = cls(
             problem, n, None if candidates is None else Places.of(candidates, "candidates").points()
         )
@@ -149,5 +137,12 @@ def redundant_sites(
         that each adds to those before it, and ``share`` is the sum so far as a share of the goal's
         present value.
     """
-    aim = over, weights, population, goal, limit, time, covariates
-    return Closing.of(model_of(fit), n, candidates, *aim).choose(fit)
+    aim = Aim(
+        weights=weights,
+        population=population,
+        goal=goal,
+        limit=limit,
+        time=time,
+        covariates=covariates,
+    )
+    return Closing.of(model_of(fit), n, candidates, over, **aim).choose(fit)

@@ -1,6 +1,6 @@
 """The next monitors to open."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, Unpack
 
 import geopandas as gpd
 import numpy as np
@@ -9,10 +9,7 @@ from scipy.spatial import KDTree
 from bayesaq.data.sites import SAME_SITE
 from bayesaq.errors import InputError, check_between
 from bayesaq.estimators.base import BaseModel
-from bayesaq.estimators.covariates import (
-    CovariatesLike,
-    TimesLike,
-)
+from bayesaq.estimators.covariates import CovariatesLike, TimesLike
 from bayesaq.estimators.places import Places, PlacesLike, read_places
 from bayesaq.estimators.predictor import Predictor
 from bayesaq.exposures.population import has_polygons
@@ -20,7 +17,7 @@ from bayesaq.exposures.residents import PopulationLike
 from bayesaq.runtime.progress import silenceable
 from bayesaq.runtime.resources import check_memory
 from bayesaq.siting.places import Targets, distinct, in_space
-from bayesaq.siting.problem import SitingProblem, model_of
+from bayesaq.siting.problem import Aim, SitingProblem, model_of
 from bayesaq.siting.readings import MOST_MEANS
 from bayesaq.siting.search import SiteSearch
 
@@ -56,21 +53,14 @@ class Opening(NamedTuple):
         n: int = 1,
         candidates: PlacesLike | None = None,
         over: PlacesLike | None = None,
-        weights: str | None = None,
-        population: PopulationLike | None = None,
-        goal: str = "variance",
-        limit: float | None = None,
-        time: TimesLike = None,
-        covariates: CovariatesLike = None,
         existing: PlacesLike | None = None,
         spacing: float = 0.0,
+        **aim: Unpack[Aim],
     ) -> Self:
         """Check and read them."""
         check_between("spacing", spacing, -1e-300)
         over = candidates if over is None else over
-        problem = SitingProblem.of(
-            model, n, over, weights, population, goal, limit, time, covariates
-        )
+        problem = SitingProblem.of(model, n, over, **aim)
         running, spacing = problem.running(), max(spacing, SAME_SITE)
         planned = running[:0] if existing is None else _spots(model, existing, "existing")
         planned = planned[_apart(planned, running, SAME_SITE)]
@@ -183,5 +173,12 @@ def next_sites(
         Rows of the candidates, best first. ``gain`` is the expected fall in the goal that each adds
         to those before it, and ``share`` is the sum so far as a share of the goal's present value.
     """
-    aim = over, weights, population, goal, limit, time, covariates
-    return Opening.of(model_of(fit), n, candidates, *aim, existing, spacing).choose(fit)
+    aim = Aim(
+        weights=weights,
+        population=population,
+        goal=goal,
+        limit=limit,
+        time=time,
+        covariates=covariates,
+    )
+    return Opening.of(model_of(fit), n, candidates, over, existing, spacing, **aim).choose(fit)

@@ -1,6 +1,6 @@
 """What the choice of sites is to improve: whose air, over which times, and in what sense."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypedDict
 
 import geopandas as gpd
 import numpy as np
@@ -59,6 +59,17 @@ def _spaced(times: pd.DataFrame, most: int) -> tuple[pd.DataFrame, np.ndarray]:
     count = min(len(times), most)
     middles = ((np.arange(count) + 0.5) * len(times) / count).astype(int)
     return times.iloc[middles], np.arange(len(times)) * count // len(times)
+
+
+class Aim(TypedDict, total=False):
+    """The options that opening and closing sites share."""
+
+    weights: str | None
+    population: PopulationLike | None
+    goal: str
+    limit: float | None
+    time: TimesLike
+    covariates: CovariatesLike
 
 
 class SitingProblem(NamedTuple):

@@ -12,6 +12,7 @@ import xarray as xr
 from bayesaq.algebra.mixtures import Mixture
 from bayesaq.engines.base import Part
 from bayesaq.estimators.request import Marginal, Request
+from bayesaq.estimators.saving import StorableFit
 from bayesaq.geography.points import PointsLike
 from bayesaq.model.fit import Estimates, Fit
 from bayesaq.model.joint.responses import response_named
@@ -20,13 +21,11 @@ from bayesaq.model.joint.training import NUGGET
 from bayesaq.model.posterior import ModelPosterior
 from bayesaq.model.predictor import parts_named
 from bayesaq.model.saving import to_groups
-from bayesaq.runtime.files import PathLike
 from bayesaq.runtime.progress import Advance, silenceable
 from bayesaq.runtime.wording import listing
-from bayesaq.storage import container
 
 
-class JointFit(Estimates):
+class JointFit(Estimates, StorableFit):
     """The posterior of a `JointModel`. ``fit["pm25"]`` is a `Fit` of that response.
 
     Draw k of every response is from one joint surface.
@@ -176,16 +175,6 @@ class JointFit(Estimates):
         if callable(model.source):
             del own["formula"], own["likelihood"]
         return to_groups(model, self.inference, own)
-
-    def save(self, path: PathLike) -> None:
-        """Write the fit, with its data, to one netCDF file that `load` reads. It holds no code.
-
-        Parameters
-        ----------
-        path
-            An older file there stays whole until the new one is.
-        """
-        container.write(path, self.kind, self.to_groups())
 
 
 class ResponseFit(Fit[Any]):
