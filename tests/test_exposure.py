@@ -16,6 +16,7 @@ from numpy.testing import assert_allclose
 import bayesaq as aq
 from bayesaq.data.times import TimeAxis
 from bayesaq.estimators.periods import Summary
+from bayesaq.exposures.sums import shares_above
 
 PRIORS = {
     "matern_range": 60,
@@ -144,6 +145,26 @@ def test_noise_at_single_places_cancels_in_an_areas_mean(study):
         coarse["sd"].item()
         < 0.6 * fit.predict(gpd.GeoDataFrame({"year": [2020]}, geometry=site.array))["sd"].item()
     )
+
+
+def test_one_cell_gives_the_share_above_a_limit_that_many_homes_do(study):
+    fit = fitted(study, "log(pm10) ~ spacetime(year)", static_sd=0.1, site_sd=0.3, drift_sd=0.1)
+    site = study.monitors.to_crs(fit.model.plane.crs).geometry.head(1).translate(300, 0)
+    square = site.buffer(100, cap_style="square")
+    homes = square.sample_points(500, rng=0).explode(ignore_index=True)
+    limit = 1.2 * aq.exposure(fit, square, time=2020, resolution=50).summary()["mean"].item()
+    cell = aq.exposure(fit, square, time=2020, resolution=50, limit=limit).above().iloc[0]
+    counted = aq.exposure(fit, homes, time=2020, limit=limit).above().iloc[0]
+    assert_allclose(cell["share"], counted["share"], atol=0.04)
+    assert_allclose(cell["sd"] / cell["mean"], counted["sd"] / counted["mean"], rtol=0.2)
+
+
+@given(st.integers(1, 9), st.integers(0, 99))
+def test_shares_above_count_every_deviation_both_ways(draws, seed):
+    margins, deviations = np.random.default_rng(seed).normal(size=(2, 3, draws))
+    deviations[0] = 0
+    homes = margins[:, :, None] + np.hstack([deviations, -deviations])[:, None]
+    assert_allclose(shares_above(margins, deviations), (homes > 0).mean(axis=2))
 
 
 def test_points_take_labels_from_polygons(known, blocks, counties):

@@ -6,6 +6,7 @@ cell counts by its typical place: the middle of two summaries that have opposite
 terms. The monitors in the polygon count too, as themselves.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +17,7 @@ from scipy import sparse
 from bayesaq.estimators.base import BaseModel
 from bayesaq.estimators.places import Places
 from bayesaq.exposures.population import Population
-from bayesaq.exposures.sums import SumsJob, WeightedSums
+from bayesaq.exposures.sums import WeightedSums
 
 
 def highest_of(members: sparse.csr_array, values: np.ndarray) -> np.ndarray:
@@ -52,20 +53,12 @@ def with_monitors(who: Population, model: BaseModel) -> Population:
 class HighestPlaces(WeightedSums):
     """With the maximum over the places that have weight, where a weighted sum would be."""
 
-    def _typical(self, summaries: list[np.ndarray]) -> np.ndarray:
-        first, second, response = summaries[0], summaries[-1], self.request.response
-        if self.statistic.statistic.kind in ("count", "function"):
-            return (first + second) / 2
+    def _across(self, weights: sparse.csr_array, halves: Sequence[np.ndarray]) -> np.ndarray:
+        first, second, response = halves[0], halves[-1], self.request.response
+        if not self._is_continuous:
+            return highest_of(weights, (first + second) / 2)
         middle = response.back((response.forward(first) + response.forward(second)) / 2)
-        return np.where(first == second, first, middle)
-
-    def _with_exceedances(self, job: SumsJob) -> np.ndarray:
-        halves = [self.statistic(x).swapaxes(0, 1) for x in self._drawn(self.request, job)]
-        layers = [highest_of(job.weights, self._typical(halves))]
-        if self.limit is not None:
-            above = np.mean([each > self.limit for each in halves], axis=0)
-            layers.append((job.weights @ above.reshape(len(above), -1)).reshape(layers[0].shape))
-        return np.array(layers)
+        return highest_of(weights, np.where(first == second, first, middle))
 
     def _nothing(self, shape: tuple[int, ...]) -> np.ndarray:
         sums = np.zeros(shape)

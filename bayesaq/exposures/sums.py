@@ -1,10 +1,10 @@
 """Weighted sums over places of each period's summary, draw by draw and tile by tile."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 from math import ceil
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -21,8 +21,6 @@ from bayesaq.runtime import parallel, progress
 #: So many tiles keep the cores busy, and let progress show, if each has so many places.
 _TILES, _FEWEST_PLACES = 16, 6000
 _JOB_BYTES = 8e8
-#: From ``(times, places, draws)`` to what is summed over the places, by period and then by layer.
-_Layers: TypeAlias = Callable[[np.ndarray], Iterable[Sequence[np.ndarray]]]
 
 
 class SumsJob(NamedTuple):
@@ -33,8 +31,14 @@ class SumsJob(NamedTuple):
     numbers: np.ndarray
 
 
-def _tile_size(places: int, times: int) -> int:
-    return min(max(ceil(places / _TILES), _FEWEST_PLACES), drawing.places_at_once(times))
+def shares_above(margins: np.ndarray, deviations: np.ndarray) -> np.ndarray:
+    """For each margin, the share of ``margin ± d`` above zero, over the deviations d of its row."""
+    count = deviations.shape[1]
+    order = np.abs(np.hstack([deviations, margins])).argsort(axis=1, kind="stable")
+    larger = np.empty(order.shape, np.int32)
+    np.put_along_axis(larger, order, count - np.cumsum(order < count, axis=1), axis=1)
+    crossing = larger[:, count:] / (2 * count)
+    return np.where(margins > 0, 1 - crossing, crossing)
 
 
 @dataclass(frozen=True)
@@ -60,29 +64,45 @@ class WeightedSums:
 
     @property
     def layer_count(self) -> int:
-        """How many `layers` there are."""
+        """How many `_layers` there are."""
         return 1 if self.limit is None else 2
 
-    def layers(self, summaries: np.ndarray) -> list[np.ndarray]:
-        """What is summed over the places, from their summaries of one period."""
-        return [summaries] if self.limit is None else [summaries, summaries > self.limit]
+    def _layers(self, weights: sparse.csr_array, halves: Sequence[np.ndarray]) -> np.ndarray:
+        """From each half's summaries of one period to ``(layers, sums, draws)``."""
+        layers = [self._across(weights, halves)]
+        if self.limit is not None:
+            layers.append(weights @ self._shares_above(halves, self.limit))
+        return np.array(layers)
 
-    def _summed(self, job: SumsJob, halves: np.ndarray, layers: _Layers) -> np.ndarray:
-        """The halves' mean of the weighted sums of each layer: ``(layers, sums, periods, draws)``."""
-        sums = [[[job.weights @ x for x in each] for each in layers(half)] for half in halves]
-        return np.mean(sums, axis=0).transpose(1, 2, 0, 3)
+    def _across(self, weights: sparse.csr_array, halves: Sequence[np.ndarray]) -> np.ndarray:
+        """The first layer."""
+        return np.mean([weights @ half for half in halves], axis=0)
+
+    @property
+    def _is_continuous(self) -> bool:
+        """Whether a summary moves with the air, by about as much on the model's scale."""
+        return self.statistic.statistic.kind not in ("count", "function")
+
+    def _shares_above(self, halves: Sequence[np.ndarray], limit: float) -> np.ndarray:
+        """The share of each place's people who are above the limit, ``(places, draws)``.
+
+        A cell's homes lie around the middle of its two halves, as the halves of all its draws do.
+        """
+        if len(halves) == 1 or not self._is_continuous:
+            return sum(half > limit for half in halves) / len(halves)
+        first, second, level = map(self.request.response.forward, (*halves, np.array(limit)))
+        return shares_above((first + second) / 2 - level, (first - second) / 2)
 
     def _with_exceedances(self, job: SumsJob) -> np.ndarray:
-        halves = self._drawn(self.request, job)
-        return self._summed(job, halves, lambda half: map(self.layers, self.statistic(half)))
+        summaries = [self.statistic(half) for half in self._drawn(self.request, job)]
+        return np.stack([self._layers(job.weights, x) for x in zip(*summaries, strict=True)], 2)
 
     def _with_controls(self, job: SumsJob) -> np.ndarray:
-        def layers(half: np.ndarray) -> Iterable[Sequence[np.ndarray]]:
-            summaries = self.statistic(self.request.response.back(half))
-            return zip(summaries, self.statistic.means(half), strict=True)
-
         halves = self._drawn(sampling.on_model_scale(self.fit, self.request), job)
-        return self._summed(job, halves, layers)
+        summaries = sum(self.statistic(self.request.response.back(half)) for half in halves)
+        controls = sum(self.statistic.means(half) for half in halves)
+        sums = [[job.weights @ each for each in layer] for layer in (summaries, controls)]
+        return np.swapaxes(sums, 1, 2) / len(halves)
 
     def _nothing(self, shape: tuple[int, ...]) -> np.ndarray:
         """The sums over no place."""
@@ -92,8 +112,12 @@ class WeightedSums:
         """The sums over two sets of places."""
         return sums + more
 
+    def _usual_tile(self, places: int) -> int:
+        most = min(places, drawing.places_at_once(len(self.supply.times)))
+        return min(max(ceil(places / _TILES), _FEWEST_PLACES), most)
+
     def _tiles(self, places: Places) -> list[np.ndarray]:
-        return places.tiles(self.tile or _tile_size(len(places), len(self.supply.times)))
+        return places.tiles(min(self.tile or len(places), self._usual_tile(len(places))))
 
     def draws(
         self,
@@ -109,7 +133,8 @@ class WeightedSums:
         each period's mean on the model's scale, whose exact means `expected_controls` gives.
         """
         tiles = self._tiles(places)
-        rows = len(tiles[0]) * len(self.supply.times)
+        # A job's draws stand for its cells' homes, so they must not depend on the size of a tile.
+        rows = self._usual_tile(len(places)) * len(self.supply.times)
         pairs = list(product(drawing.batches(len(numbers), rows), tiles))
 
         def touched(tile: np.ndarray) -> np.ndarray:

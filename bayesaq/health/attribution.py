@@ -13,6 +13,7 @@ draw of the air is then paired with several scores, which together are evenly sp
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import product
 from math import ceil, prod
 from typing import Any, NamedTuple, Self, TypeAlias
 
@@ -71,13 +72,16 @@ class Attribution:
         """The number of shares: three curves, for the air as it is and for any scenario."""
         return 3 if self.scenario is None else 6
 
-    def __call__(self, concentrations: np.ndarray) -> list[np.ndarray]:
+    def __call__(self, concentrations: np.ndarray, precision: type = float) -> np.ndarray:
+        """Each share is ``1 - exp(-x)``, for a log risk or for its fall in the scenario."""
         concentrations = concentrations.astype(float)
-        now = self.risk.log_risks(concentrations)
-        shares = list(-np.expm1(-now))
+        logs = self.risk.log_risks(concentrations)
         if self.scenario is not None:
-            shares += list(-np.expm1(self.risk.log_risks(self.scenario(concentrations)) - now))
-        return shares
+            falls = logs - self.risk.log_risks(self.scenario(concentrations))
+            logs = np.concatenate([logs, falls])
+        logs = logs.astype(precision)
+        # This keeps small shares' digits as expm1 does, and NumPy vectorises it.
+        return np.tanh(logs / 2) * (1 + np.exp(-logs))
 
 
 @dataclass(frozen=True)
@@ -90,12 +94,14 @@ class CaseSums(WeightedSums):
     def layer_count(self) -> int:
         return self.attribution.count
 
-    def layers(self, summaries: np.ndarray) -> list[np.ndarray]:
-        shares = np.empty((self.layer_count, *summaries.shape), np.float32)
-        stride = _IN_CACHE // summaries.shape[1] + 1
-        for start in range(0, len(summaries), stride):
-            shares[:, start : start + stride] = self.attribution(summaries[start : start + stride])
-        return list(shares)
+    def _layers(self, weights: sparse.csr_array, halves: Sequence[np.ndarray]) -> np.ndarray:
+        shares = np.zeros((self.layer_count, *halves[0].shape), np.float32)
+        stride = _IN_CACHE // shares.shape[2] + 1
+        for half, start in product(halves, range(0, shares.shape[1], stride)):
+            shares[:, start : start + stride] += self.attribution(
+                half[start : start + stride], np.float32
+            )
+        return np.array([weights @ each for each in shares]) / len(halves)
 
 
 def _rates(rate: RateLike, groups: list[str], table: pd.DataFrame) -> np.ndarray:

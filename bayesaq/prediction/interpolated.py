@@ -14,6 +14,7 @@ smaller squares, and in the end are predicted exactly.
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from math import prod
 from typing import NamedTuple
 
@@ -85,6 +86,12 @@ def squares_for(exact: Predictive, places: float, least_seconds: float) -> Squar
     problem = exact.problem
     if places * seconds_a_place(problem.site_count, len(exact.points)) < least_seconds:
         return None
+    # Every tile of a job asks.
+    return exact.siblings(0).cache("squares", np.inf)(places, partial(_squares, exact, places))
+
+
+def _squares(exact: Predictive, places: float) -> Squares | None:
+    problem = exact.problem
     if not (exact.engine.interpolable and can_interpolate(problem)):
         return None
     fields = [
@@ -281,18 +288,18 @@ class Interpolated:
         numbered = [*enumerate(shared), *enumerate(own, len(shared) + (response or 0))]
 
         places = keys_of(rows.places[: len(levels)])
-        result = np.zeros((len(times), len(places), len(keys)), np.float32)
+        shape, total = (len(times), len(places), len(keys)), None
         for index, (rho, sizes) in numbered:
             if not (sds := sizes.astype(np.float32)[:, :, None]).any():
                 continue
             fresh = combine(Stream.AIR, index, keys_of(times)[:, None], places)
-            states = table_of_normals(fresh.ravel(), keys).reshape(result.shape)
+            states = table_of_normals(fresh.ravel(), keys).reshape(shape)
             for step, kept in enumerate((rho ** np.abs(np.diff(times))).tolist() if rho else (), 1):
                 states[step] *= (1 - kept**2) ** 0.5
                 states[step] += kept * states[step - 1]
             states *= sds
-            result += states
-        return result.reshape(len(rows), -1)
+            total = states if total is None else np.add(total, states, out=total)
+        return (np.zeros(shape, np.float32) if total is None else total).reshape(len(rows), -1)
 
     def _draws(
         self, rows: Rows, part: Part, target: str | None, numbers: np.ndarray, seed: int

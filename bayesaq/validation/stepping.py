@@ -24,6 +24,7 @@ from bayesaq.inference.scoring import FAR, move
 from bayesaq.inference.thinning import Thinning
 from bayesaq.latent.rows import Rows
 from bayesaq.model.posterior import ModelPosterior
+from bayesaq.runtime import parallel
 from bayesaq.validation.joint import Hiding, JointForecast
 from bayesaq.validation.subjects import Forecast, ModelSubject
 
@@ -100,14 +101,18 @@ class Pools(NamedTuple):
         problems: tuple[str, ...],
     ) -> Iterator[dict[int, Forecast]]:
         """Pool by pool, from the fit with its rows hidden."""
-        for pool, hiding in zip(self.folds, hidings, strict=True):
-            predictive = hiding.predictive()
+
+        def of_pool(job: tuple[dict[int, Fold], Hiding]) -> dict[int, Forecast]:
+            (pool, hiding), predictive = job, job[1].predictive()
             test = np.concatenate([each.test for each in pool.values()])
             rows = predictive.problem.rows.take(test)
             whole = subject.forecast(predictive, rows, test, seed, level, problems)
             whole.joint = JointForecast(test, (hiding, rows))
             ends = np.cumsum([0, *(len(each.test) for each in pool.values())])
-            yield dict(zip(pool, map(whole.take, map(slice, ends, ends[1:])), strict=True))
+            return dict(zip(pool, map(whole.take, map(slice, ends, ends[1:])), strict=True))
+
+        jobs = zip(self.folds, hidings, strict=True)
+        return parallel.each(of_pool, jobs, memory=1e9 * subject.plan.gigabytes)
 
 
 def batched(hidden: Sequence[np.ndarray], testable: np.ndarray) -> list[list[int]]:
