@@ -247,15 +247,20 @@ class ExactConditional(SeparableConditional):
 
     def moments(self, query: BlockQuery, with_coefficients: bool = False) -> RowMoments:
         kriged = [each.krige(self.prior) for each in query.projections]
-        mean, size = query.offset.copy(), self.model.layout.size
-        variance = sum((remainder for _, remainder in kriged), np.zeros(len(mean)))
-        crossed = np.empty(query.fixed.shape) if with_coefficients else None
-        by_time, state = query.by_time([weights for weights, _ in kriged]), self._state(query.times)
+        weights, remainders = [x for x, _ in kriged], [x for _, x in kriged]
+        by_time, state, size = (
+            query.by_time(weights),
+            self._state(query.times),
+            self.model.layout.size,
+        )
         if query.grid and not with_coefficients:
-            on_grid = query.grid.moments(next(by_time)[1][:size], *state)
-            mean += on_grid[0].ravel()
-            variance += on_grid[1].ravel()
+            mean, variance = map(np.ravel, query.grid.moments(next(by_time)[1][:size], *state))
+            mean += query.offset
+            for remainder in remainders:
+                variance += remainder
             return RowMoments(mean, np.maximum(variance, 0, out=variance))
+        mean, variance = query.offset.copy(), sum(remainders, np.zeros(len(query.rows)))
+        crossed = np.empty(query.fixed.shape) if with_coefficients else None
         for (span, loadings), centre, spread in zip(by_time, *state, strict=True):
             mean[span] += centre @ loadings
             variance[span] += np.einsum("ij,ij->j", spread @ loadings, loadings)

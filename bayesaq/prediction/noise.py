@@ -91,12 +91,13 @@ class NoiseSplit:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The variances of the normal noise that a target adds: the air's, and each instrument's.
 
-        A measurement that is not normal gets none here, since its family adds all of its noise.
+        Each is by row, or one for all. A measurement that is not normal gets none here, since its
+        family adds all of its noise.
         """
-        none = np.zeros(len(rows))
+        none, factors = np.zeros(1), rows.noise_factors
         if target is None or (target == "measurement" and not self.family.gaussian):
             return none, none
-        air = self.air(parameters) * rows.noise_factors**2
+        air = self.air(parameters) * (factors if rows.sd_surface else factors[:1]) ** 2
         if target != "measurement":
             return air, none
         return air, np.maximum(self.of_readings([parameters], rows).sd[0] ** 2 - air, 0)

@@ -16,7 +16,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 #: With fewer times, forming the pairs costs more than it saves.
 LEAST_TIMES = 16
 #: So many products of pairs are formed at once.
-_PAIRS = 100_000
+_PAIRS = 140_000
 
 
 @cache
@@ -29,21 +29,24 @@ def _pairs(size: int, stride: int) -> tuple[np.ndarray, np.ndarray]:
     return first * stride + (first + gaps) % size, np.where(2 * gaps % size, 2.0, 1.0)
 
 
-def _quadratic_forms(matrices: np.ndarray, loadings: np.ndarray) -> np.ndarray:
-    """``w' C w`` for each matrix's leading block C and each column w, ``(matrices, columns)``."""
+def _quadratic_forms(matrices: np.ndarray, linear: np.ndarray, loadings: np.ndarray) -> np.ndarray:
+    """``w' C w + b' (w, 1)`` for each column w, ``(matrices, columns)``.
+
+    C is the leading block of each of the matrices, and b is its row of ``linear``.
+    """
     size, count = loadings.shape
-    if not size:
-        return np.zeros((len(matrices), count))
     positions, factors = _pairs(size, matrices.shape[2])
-    packed = matrices.reshape(len(matrices), -1).take(positions, axis=1)
-    packed *= factors
-    result, stride = np.empty((len(matrices), count)), max(_PAIRS // len(positions), 64)
+    packed = matrices.reshape(len(matrices), -1).take(positions, axis=1) * factors
+    packed = np.hstack([packed, linear])
+    result, stride = np.empty((len(matrices), count)), max(_PAIRS // packed.shape[1], 64)
     for start in range(0, count, stride):
         some = loadings[:, start : start + stride]
+        terms = np.empty((packed.shape[1], some.shape[1]))
+        terms[len(positions) : -1], terms[-1] = some, 1
         wrapped = np.concatenate([some, some[: size // 2]]).ravel()
         shifted = sliding_window_view(wrapped, some.size)[:: some.shape[1]]
-        products = (shifted * shifted[0]).reshape(len(positions), -1)
-        np.matmul(packed, products, out=result[:, start : start + stride])
+        np.multiply(shifted, shifted[0], out=terms[: len(positions)].reshape(shifted.shape))
+        np.matmul(packed, terms, out=result[:, start : start + stride])
     return result
 
 
@@ -71,9 +74,10 @@ class PlacesByTimes:
         with_shared = (shared[:, None] @ covariances[:, size:])[:, 0]
         mean = means[:, :size] @ loadings
         mean += np.vecdot(means[:, size:], shared)[:, None]
-        variance = _quadratic_forms(covariances, loadings)
-        variance += 2 * with_shared[:, :size] @ loadings
-        variance += np.vecdot(with_shared[:, size:], shared)[:, None]
+        linear = np.column_stack(
+            [2 * with_shared[:, :size], np.vecdot(with_shared[:, size:], shared)]
+        )
+        variance = _quadratic_forms(covariances, linear, loadings)
         if len(which := size + self._which):
             mean += (means[:, None, which] @ local)[:, 0]
             rows = covariances[:, which]
