@@ -24,8 +24,8 @@ from bayesaq.errors import InputError
 
 Result = TypeVar("Result")
 
-#: Programs are small, so code that is split among threads only takes longer to compile.
-QUICK_COMPILATION: dict[str, object] = {"xla_cpu_parallel_codegen_split_count": 1}
+#: Programs are small, so they compile sooner in a few parts than in the usual 32.
+QUICK_COMPILATION: dict[str, object] = {"xla_cpu_parallel_codegen_split_count": 4}
 if jax.__version_info__ < (0, 11):  # The older emitters compile in half the time, and run as fast.
     QUICK_COMPILATION["xla_cpu_use_fusion_emitters"] = False
 #: How many recurring programs stay loaded, of all functions together.
