@@ -38,8 +38,8 @@ class Gridline(NamedTuple):
 
 
 @cache
-def _gshhg(name: str, resolution: str) -> pd.DataFrame:
-    """The level, area in km² and shape in degrees of each polygon of "gshhs", or else each line.
+def _gshhg(name: str, resolution: str) -> tuple[pd.DataFrame, np.ndarray]:
+    """The level, area in km² and box of each polygon of "gshhs", or else each line; and all points.
 
     A text file lists them, and a binary one holds their points end to end, as pairs of float32.
     """
@@ -47,10 +47,10 @@ def _gshhg(name: str, resolution: str) -> pd.DataFrame:
     with (folder / f"{name}meta_{resolution}.dat").open() as file:
         table = pd.read_csv(file, sep=r"\s+", usecols=range(3), names=["level", "area", "points"])
     xy = np.frombuffer((folder / f"{name}_{resolution}.dat").read_bytes(), "<f4").reshape(-1, 2)
-    owners = np.repeat(table.index, table["points"])
-    if name == "gshhs":
-        return table.assign(shape=shapely.polygons(shapely.linearrings(xy, indices=owners)))
-    return table.assign(shape=shapely.linestrings(xy, indices=owners))
+    starts = (table["points"].cumsum() - table["points"]).to_numpy()
+    table[["west", "south"]] = np.minimum.reduceat(xy, starts)
+    table[["east", "north"]] = np.maximum.reduceat(xy, starts)
+    return table, xy
 
 
 @cache
@@ -110,12 +110,17 @@ class Landmarks:
     def _near(self, name: str) -> pd.DataFrame:
         """The shapes whose boxes meet the window, at the least resolution that does not show."""
         fine = (key for key, km in _RESOLUTIONS.items() if km < self.width / self.pixels)
-        table = _gshhg(name, next(fine, "i"))
-        west, south, east, north = shapely.bounds(table["shape"].to_numpy()).T
+        table, xy = _gshhg(name, next(fine, "i"))
+        west, south, east, north = table[["west", "south", "east", "north"]].to_numpy().T
         near = np.zeros(len(table), bool)
         for left, bottom, right, top in shapely.bounds(shapely.get_parts(self._window)):
             near |= (west <= right) & (east >= left) & (south <= top) & (north >= bottom)
-        return table[near & (self.width >= _NARROWEST)]
+        near &= self.width >= _NARROWEST
+        table, xy = table[near], xy[near.repeat(table["points"])]
+        owners = np.arange(len(table)).repeat(table["points"])
+        if name == "gshhs":
+            return table.assign(shape=shapely.polygons(shapely.linearrings(xy, indices=owners)))
+        return table.assign(shape=shapely.linestrings(xy, indices=owners))
 
     def _clipped(self, shapes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Their parts in the window, cut at the edge of a map of the world, and whose each is."""
