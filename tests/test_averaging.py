@@ -297,3 +297,12 @@ def test_nullable_columns_with_gaps_still_describe_their_instruments():
     table = pd.concat([table.assign(site=1), table.assign(site=None, lon=6.0)])
     found = aq.average(table.astype({"site": "Int64"}))
     assert found["site"].tolist() == [pd.NA, 1]
+
+
+def test_days_of_daily_readings_are_a_table_of_their_own():
+    table = readings(YEAR)
+    found = aq.average(table, "day")
+    found.loc[0, ["value", "complete"]] = 5.0, False
+    table.loc[1, "value"] = 7.0
+    assert list(found["value"][:2]) == [5, 1]
+    assert list(table["value"][:2]) == [0, 7]

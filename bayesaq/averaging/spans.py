@@ -81,10 +81,8 @@ def group(owners: np.ndarray, periods: np.ndarray) -> tuple[np.ndarray, np.ndarr
         numbers, keys = pd.factorize(keys, sort=True)
     else:
         starts = run_starts(keys)
-        numbers, keys = (
-            np.arange(len(starts)).repeat(np.diff(starts, append=len(keys))),
-            keys[starts],
-        )
+        numbers = np.arange(len(starts)).repeat(np.diff(starts, append=len(keys)))
+        keys = keys[starts]
     return numbers, keys // width, keys % width + first
 
 

@@ -328,7 +328,7 @@ def average(
     }
     if maximum:
         columns["metric"] = maximum
-    result = pd.DataFrame({x: columns[x] for x in readings if x in columns} | columns, copy=False)
+    result = pd.DataFrame({x: columns[x] for x in readings if x in columns} | columns)
     if shape := getattr(readings, "active_geometry_name", None):
         result = gpd.GeoDataFrame(result, geometry=shape)
     faults = {f"{period}: {reason}": n for reason, n in (+dropped).items()}

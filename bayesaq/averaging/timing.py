@@ -147,15 +147,14 @@ def _refuse_overlaps(
 def in_order(owners: np.ndarray, times: pd.Series) -> tuple[np.ndarray | slice, np.ndarray]:
     """What sorts the rows by owner and time, and the positions of those that share both."""
     order: np.ndarray | slice = slice(None)
-    moments = times.array.asi8
     # NumPy sorts small integers by radix. Each owner's rows are mostly in order of time already.
+    owners, moments = owners.astype(np.min_scalar_type(owners.max(initial=0))), times.array.asi8
     if (owners[1:] < owners[:-1]).any():
-        order = owners.astype(np.min_scalar_type(owners.max())).argsort(kind="stable")
-    same, own = owners[order], moments[order]
-    same = same[1:] == same[:-1]
+        order = owners.argsort(kind="stable")
+    same, own = np.diff(owners[order]) == 0, moments[order]
     if (same & (own[1:] < own[:-1])).any():
         order = moments.argsort()
-        order = order[owners.astype(np.min_scalar_type(owners.max()))[order].argsort(kind="stable")]
+        order = order[owners[order].argsort(kind="stable")]
         own = moments[order]
     tied = np.flatnonzero(same & (own[1:] == own[:-1]))
     tied = np.union1d(tied, tied + 1)
