@@ -1,6 +1,6 @@
 """Weighted sums over places of each period's summary, draw by draw and tile by tile."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 from math import ceil
@@ -18,9 +18,8 @@ from bayesaq.estimators.request import Request
 from bayesaq.exposures import sampling
 from bayesaq.runtime import parallel, progress
 
-_FEWEST_PLACES, _MOST_PLACES, _MOST_ROWS = 6000, 50_000, 1_500_000
-#: So many tiles keep the cores busy, and let progress show.
-_TILES = 16
+#: So many tiles keep the cores busy, and let progress show, if each has so many places.
+_TILES, _FEWEST_PLACES = 16, 6000
 _JOB_BYTES = 8e8
 
 
@@ -32,9 +31,14 @@ class SumsJob(NamedTuple):
     numbers: np.ndarray
 
 
-def _tile_size(places: int, times: int) -> int:
-    usual = min(max(ceil(places / _TILES), _FEWEST_PLACES), _MOST_PLACES)
-    return min(usual, max(_MOST_ROWS // times, 1))
+def shares_above(margins: np.ndarray, deviations: np.ndarray) -> np.ndarray:
+    """For each margin, the share of ``margin ± d`` above zero, over the deviations d of its row."""
+    count = deviations.shape[1]
+    order = np.abs(np.hstack([deviations, margins])).argsort(axis=1, kind="stable")
+    larger = np.empty(order.shape, np.int32)
+    np.put_along_axis(larger, order, count - np.cumsum(order < count, axis=1), axis=1)
+    crossing = larger[:, count:] / (2 * count)
+    return np.where(margins > 0, 1 - crossing, crossing)
 
 
 @dataclass(frozen=True)
@@ -60,33 +64,45 @@ class WeightedSums:
 
     @property
     def layer_count(self) -> int:
-        """How many `layers` there are."""
+        """How many `_layers` there are."""
         return 1 if self.limit is None else 2
 
-    def layers(self, summaries: np.ndarray) -> list[np.ndarray]:
-        """What is summed over the places, from their summaries of one period."""
-        return [summaries] if self.limit is None else [summaries, summaries > self.limit]
+    def _layers(self, weights: sparse.csr_array, halves: Sequence[np.ndarray]) -> np.ndarray:
+        """From each half's summaries of one period to ``(layers, sums, draws)``."""
+        layers = [self._across(weights, halves)]
+        if self.limit is not None:
+            layers.append(weights @ self._shares_above(halves, self.limit))
+        return np.array(layers)
+
+    def _across(self, weights: sparse.csr_array, halves: Sequence[np.ndarray]) -> np.ndarray:
+        """The first layer."""
+        return np.mean([weights @ half for half in halves], axis=0)
+
+    @property
+    def _is_continuous(self) -> bool:
+        """Whether a summary moves with the air, by about as much on the model's scale."""
+        return self.statistic.statistic.kind not in ("count", "function")
+
+    def _shares_above(self, halves: Sequence[np.ndarray], limit: float) -> np.ndarray:
+        """The share of each place's people who are above the limit, ``(places, draws)``.
+
+        A cell's homes lie around the middle of its two halves, as the halves of all its draws do.
+        """
+        if len(halves) == 1 or not self._is_continuous:
+            return sum(half > limit for half in halves) / len(halves)
+        first, second, level = map(self.request.response.forward, (*halves, np.array(limit)))
+        return shares_above((first + second) / 2 - level, (first - second) / 2)
 
     def _with_exceedances(self, job: SumsJob) -> np.ndarray:
-        halves, kinds = self._drawn(self.request, job), self.layer_count
-        sums = np.zeros(
-            (kinds, job.weights.shape[0], len(self.statistic.periods), len(job.numbers))
-        )
-        for half in halves:
-            for period, summaries in enumerate(self.statistic(half)):
-                for kind, values in enumerate(self.layers(summaries)):
-                    sums[kind, :, period] += job.weights @ values
-        return sums / len(halves)
+        summaries = [self.statistic(half) for half in self._drawn(self.request, job)]
+        return np.stack([self._layers(job.weights, x) for x in zip(*summaries, strict=True)], 2)
 
     def _with_controls(self, job: SumsJob) -> np.ndarray:
         halves = self._drawn(sampling.on_model_scale(self.fit, self.request), job)
-        sums = np.zeros((2, job.weights.shape[0], len(self.statistic.periods), len(job.numbers)))
-        for half in halves:
-            summaries = self.statistic(self.request.response.back(half))
-            for kind, values in enumerate((summaries, self.statistic.means(half))):
-                for period, each in enumerate(values):
-                    sums[kind, :, period] += job.weights @ each
-        return sums / len(halves)
+        summaries = sum(self.statistic(self.request.response.back(half)) for half in halves)
+        controls = sum(self.statistic.means(half) for half in halves)
+        sums = [[job.weights @ each for each in layer] for layer in (summaries, controls)]
+        return np.swapaxes(sums, 1, 2) / len(halves)
 
     def _nothing(self, shape: tuple[int, ...]) -> np.ndarray:
         """The sums over no place."""
@@ -96,8 +112,12 @@ class WeightedSums:
         """The sums over two sets of places."""
         return sums + more
 
+    def _usual_tile(self, places: int) -> int:
+        most = min(places, drawing.places_at_once(len(self.supply.times)))
+        return min(max(ceil(places / _TILES), _FEWEST_PLACES), most)
+
     def _tiles(self, places: Places) -> list[np.ndarray]:
-        return places.tiles(self.tile or _tile_size(len(places), len(self.supply.times)))
+        return places.tiles(min(self.tile or len(places), self._usual_tile(len(places))))
 
     def draws(
         self,
@@ -113,7 +133,8 @@ class WeightedSums:
         each period's mean on the model's scale, whose exact means `expected_controls` gives.
         """
         tiles = self._tiles(places)
-        rows = (2 if self.request.mirrored else 1) * len(tiles[0]) * len(self.supply.times)
+        # A job's draws stand for its cells' homes, so they must not depend on the size of a tile.
+        rows = self._usual_tile(len(places)) * len(self.supply.times)
         pairs = list(product(drawing.batches(len(numbers), rows), tiles))
 
         def touched(tile: np.ndarray) -> np.ndarray:
