@@ -15,6 +15,7 @@ from sklearn.model_selection import ShuffleSplit
 from test_engine_contract import CASES, DATA, build
 
 import bayesaq as aq
+from bayesaq.algebra.kernels import spde
 from bayesaq.algebra.mixtures import Mixture
 from bayesaq.engines.plan import Thresholds
 from bayesaq.inference import density
@@ -286,3 +287,14 @@ def test_compare_uses_the_same_folds_and_readings():
     assert pd.unique(table["rmse"]).size == 1
     with pytest.raises(aq.InputError, match="same readings"):
         aq.compare(fit, aq.Model("z ~ u", DATA.iloc[1:]))
+
+
+@pytest.mark.filterwarnings("ignore::bayesaq.MeshWarning")
+def test_folds_at_the_sites_need_no_variances_between_them(monkeypatch):
+    data = aq.simulate.network(aq.simulate.region(100), 12, 0)
+    data["z"] = np.random.default_rng(0).normal(size=len(data))
+    mesh, priors = aq.Mesh.build(data, max_edge=25), {"matern_range": 150, "matern_sd": 1}
+    fit = aq.Model("z ~ matern()", data, mesh=mesh, priors=priors | {"noise_sd": 1}).fit()
+    monkeypatch.delattr(spde.MeshMatern, "_neighbours")
+    assert np.isfinite(aq.cross_validate(fit, "site", 3).scores["rmse"])
+    assert np.isfinite(fit.predict(data)["sd"]).all()

@@ -18,6 +18,9 @@ from bayesaq.families.base import Family, Noise
 from bayesaq.model.posterior import ModelPosterior
 from bayesaq.runtime import progress
 
+#: Arrays of so many numbers stay in the processor's cache.
+_PIECE = 200_000
+
 
 @jit
 def _log_average(family: Family, *arguments: Array) -> Array:
@@ -101,5 +104,9 @@ class Pointwise:
         if not self.problem.is_gaussian:
             return self._at_draws(self.left_out_densities)
         means, sds, _ = self.left_out()
-        at_draws = Mixture(self._at_draws(means), np.exp(self._at_draws(np.log(sds))))
-        return at_draws.log_densities(self.problem.values)
+        values, parts = self.problem.values, []
+        stride = _PIECE // len(self.posterior.members) + 1
+        for some in (slice(start, start + stride) for start in range(0, len(values), stride)):
+            centres, log_sds = (self._at_draws(x) for x in (means[:, some], np.log(sds[:, some])))
+            parts.append(Mixture(centres, np.exp(log_sds)).log_densities(values[some]))
+        return np.hstack(parts)

@@ -13,6 +13,7 @@ does not depend on the mesh.
 """
 
 from collections.abc import Callable, Sequence
+from threading import Lock
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,8 @@ from bayesaq.algebra.keyed import Source
 from bayesaq.algebra.selected_inverse import selected_inverse
 
 _SHIFTS = 10
+#: Threads that want the same variances wait for the first to work them out.
+_INVERTING = Lock()
 
 
 def symmetric_factor(matrix: sparse.sparray, ordering: str = "NATURAL") -> SuperLU:
@@ -103,7 +106,9 @@ class MeshMatern(Kernel):
         self.width, self._matches_exact = len(elements.mass), matches_exact
         vertices = np.arange(len(elements.mass))
         self._pairs = np.hstack([[vertices, vertices], elements.edges])
-        self._neighbour_covariances: dict[float, np.ndarray] = {}
+        #: For each range, those with which it was announced.
+        self._groups: dict[float, tuple[float, ...]] = {}
+        self._by_range: dict[float, np.ndarray] = {}
         self._factor: tuple[float, SuperLU] | None = None
 
     @property
@@ -133,21 +138,25 @@ class MeshMatern(Kernel):
 
         def at(range_: float) -> np.ndarray:
             self.expect([range_])
-            return weights @ self._neighbour_covariances[float(range_)]
+            with _INVERTING:
+                if float(range_) not in self._by_range:
+                    group = self._groups[float(range_)]
+                    self._by_range.update(zip(group, self._neighbours(group), strict=True))
+            return weights @ self._by_range[float(range_)]
 
         return at
 
     def expect(self, parameters: Sequence[float]) -> None:
-        """Work out the covariances of neighbouring vertices, for several ranges at once.
+        group = tuple(sorted({float(x) for x in parameters if float(x) not in self._groups}))
+        self._groups.update(dict.fromkeys(group, group))
+
+    def _neighbours(self, group: Sequence[float]) -> np.ndarray:
+        """The covariances of neighbouring vertices, for several rising ranges at once.
 
         What the basis leaves out takes a sparse inversion. It is zero at the sites and smooth in
         the range, so it is computed at a few ranges and interpolated.
         """
-        ranges = np.array(
-            sorted({float(each) for each in parameters} - set(self._neighbour_covariances))
-        )
-        if not len(ranges):
-            return
+        ranges = np.array(group)
         covariances = self._in_basis(ranges)
         if len(self.eigenvalues) < len(self.vectors):
             low, high = np.log(ranges[[0, -1]])
@@ -162,7 +171,7 @@ class MeshMatern(Kernel):
             )
             blend = at_ranges @ np.linalg.inv(at_knots) * knots
             covariances += blend @ rest / ranges[:, None]
-        self._neighbour_covariances.update(zip(ranges, covariances, strict=True))
+        return covariances
 
     def _in_basis(self, ranges: np.ndarray) -> np.ndarray:
         spectra = _spectrum(self.eigenvalues, ranges[:, None])

@@ -106,6 +106,8 @@ class BlockProjection:
         """The weights, and the variance of each row's remainder."""
         cross = self.with_units(prior)
         weights = self.weights(prior, cross)
+        if (self.units >= 0).all():  # A mesh's variances take a sparse inversion.
+            return weights, np.zeros(len(self.positions))
         if self._has_remainder_kernel:  # These weights are not the best for that kernel.
             cross = 2 * self._remainder_cross(prior) - weights @ self._remainder_among(prior)
         remainder = self._variance(prior) - np.einsum("ij,ij->i", weights, cross)
@@ -185,6 +187,10 @@ class BlockQuery(Query):
     def carry(self, weights: Sequence[np.ndarray], states: np.ndarray) -> np.ndarray:
         """From ``(times, state and coefficients, columns)`` to ``(rows, columns)``."""
         result = np.empty((len(self.rows), states.shape[2]))
+        if states.shape[2] > 4 * states.shape[1]:  # The loadings are smaller than the result.
+            for (span, loadings), state in zip(self.by_time(weights), states, strict=True):
+                np.matmul(loadings.T, state, out=result[span])
+            return result
         for span, state in zip(self.spans, states, strict=True):
             result[span] = self.fixed[span] @ state[self._size :]
         for each, own in zip(self.projections, weights, strict=True):
