@@ -55,8 +55,8 @@ class HyperLayout:
 
         def factor(parameters: Parameters) -> FieldPosterior:
             (mean, root), sd = averages.posterior(naive.inference.engine.condition(parameters))
-            scaled = (np.divide(x, sd, dtype=np.float32) for x in (mean, root))
-            return jax.device_put(FieldPosterior(*scaled, np.float64(sd / usual_sd)))
+            mean, root = (np.divide(x, sd, dtype=np.float32) for x in (mean, root))
+            return jax.device_put(FieldPosterior(mean, root, np.float64(sd / usual_sd)))
 
         workers = workers_for(0, 60 * len(averages.places) ** 2)
         fields = list(after_the_first(factor, replay_each(model.program, self.values), workers))
