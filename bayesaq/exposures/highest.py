@@ -20,7 +20,7 @@ from bayesaq.exposures.population import Population
 from bayesaq.exposures.sums import WeightedSums
 
 
-def highest_of(members: sparse.csr_array, values: np.ndarray) -> np.ndarray:
+def highest_of(members: sparse.csr_array | sparse.csc_array, values: np.ndarray) -> np.ndarray:
     """For each row of ``members``, the maximum of the values at its positive entries, or -inf."""
     members = (members > 0).tocsr()
     result = np.full((members.shape[0], *values.shape[1:]), -np.inf)
@@ -53,7 +53,7 @@ def with_monitors(who: Population, model: BaseModel) -> Population:
 class HighestPlaces(WeightedSums):
     """With the maximum over the places that have weight, where a weighted sum would be."""
 
-    def _across(self, weights: sparse.csr_array, halves: Sequence[np.ndarray]) -> np.ndarray:
+    def _across(self, weights: sparse.csc_array, halves: Sequence[np.ndarray]) -> np.ndarray:
         first, second, response = halves[0], halves[-1], self.request.response
         if not self._is_continuous:
             return highest_of(weights, (first + second) / 2)

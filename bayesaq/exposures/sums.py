@@ -1,8 +1,8 @@
 """Weighted sums over places of each period's summary, draw by draw and tile by tile."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import product, starmap
 from math import ceil
 from typing import NamedTuple
 
@@ -27,7 +27,7 @@ class SumsJob(NamedTuple):
     """One tile of places, and one batch of draws."""
 
     places: Places
-    weights: sparse.csr_array  #: (sums, places)
+    weights: sparse.csc_array  #: (sums, places)
     numbers: np.ndarray
 
 
@@ -67,14 +67,14 @@ class WeightedSums:
         """How many `_layers` there are."""
         return 1 if self.limit is None else 2
 
-    def _layers(self, weights: sparse.csr_array, halves: Sequence[np.ndarray]) -> np.ndarray:
+    def _layers(self, weights: sparse.csc_array, halves: Sequence[np.ndarray]) -> np.ndarray:
         """From each half's summaries of one period to ``(layers, sums, draws)``."""
         layers = [self._across(weights, halves)]
         if self.limit is not None:
             layers.append(weights @ self._shares_above(halves, self.limit))
         return np.array(layers)
 
-    def _across(self, weights: sparse.csr_array, halves: Sequence[np.ndarray]) -> np.ndarray:
+    def _across(self, weights: sparse.csc_array, halves: Sequence[np.ndarray]) -> np.ndarray:
         """The first layer."""
         return np.mean([weights @ half for half in halves], axis=0)
 
@@ -140,17 +140,16 @@ class WeightedSums:
         def touched(tile: np.ndarray) -> np.ndarray:
             return np.unique(weights[:, tile].indices)
 
-        jobs: Iterator[SumsJob] = (
-            SumsJob(
-                places.take(tile), weights[:, tile].tocsr()[touched(tile)], numbers.start + batch
+        def job(batch: np.ndarray, tile: np.ndarray) -> SumsJob:
+            return SumsJob(
+                places.take(tile), weights[:, tile][touched(tile)], numbers.start + batch
             )
-            for batch, tile in pairs
-        )
+
         work = self._with_controls if controlled else self._with_exceedances
         kinds = 2 if controlled else self.layer_count
         sums = self._nothing((kinds, weights.shape[0], len(self.statistic.periods), len(numbers)))
         with progress.bar("Drawing exposures", len(pairs)) as advance:
-            results = parallel.each(work, jobs, scheduler, _JOB_BYTES)
+            results = parallel.each(work, starmap(job, pairs), scheduler, _JOB_BYTES)
             for (batch, tile), found in zip(pairs, results, strict=True):
                 own = np.ix_(np.arange(kinds), touched(tile), np.arange(sums.shape[2]), batch)
                 sums[own] = self._joined(sums[own], found)

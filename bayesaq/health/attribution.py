@@ -94,7 +94,7 @@ class CaseSums(WeightedSums):
     def layer_count(self) -> int:
         return self.attribution.count
 
-    def _layers(self, weights: sparse.csr_array, halves: Sequence[np.ndarray]) -> np.ndarray:
+    def _layers(self, weights: sparse.csc_array, halves: Sequence[np.ndarray]) -> np.ndarray:
         shares = np.zeros((self.layer_count, *halves[0].shape), np.float32)
         stride = _IN_CACHE // shares.shape[2] + 1
         for half, start in product(halves, range(0, shares.shape[1], stride)):
