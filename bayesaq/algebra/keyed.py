@@ -66,7 +66,7 @@ def normals(keys: np.ndarray) -> np.ndarray:
 
 def table_of_normals(rows: np.ndarray, columns: np.ndarray, dtype: type = np.float32) -> np.ndarray:
     """`normals` of `combine` of every pair of keys, ``(rows, columns)``."""
-    result = np.empty((len(rows), len(columns)), dtype)
+    result: np.ndarray = np.empty((len(rows), len(columns)), dtype)
     hashed, columns = combine(rows, 0), combine(columns)
     stride = _IN_CACHE // max(len(columns), 1) + 1
     for start in range(0, len(rows), stride):

@@ -89,7 +89,7 @@ class WeightedSums:
         A cell's homes lie around the middle of its two halves, as the halves of all its draws do.
         """
         if len(halves) == 1 or not self._is_continuous:
-            return sum(half > limit for half in halves) / len(halves)
+            return np.mean([half > limit for half in halves], axis=0)
         first, second, level = map(self.request.response.forward, (*halves, np.array(limit)))
         return shares_above((first + second) / 2 - level, (first - second) / 2)
 
@@ -99,10 +99,10 @@ class WeightedSums:
 
     def _with_controls(self, job: SumsJob) -> np.ndarray:
         halves = self._drawn(sampling.on_model_scale(self.fit, self.request), job)
-        summaries = sum(self.statistic(self.request.response.back(half)) for half in halves)
-        controls = sum(self.statistic.means(half) for half in halves)
-        sums = [[job.weights @ each for each in layer] for layer in (summaries, controls)]
-        return np.swapaxes(sums, 1, 2) / len(halves)
+        summaries = [self.statistic(self.request.response.back(half)) for half in halves]
+        layers = summaries, [self.statistic.means(half) for half in halves]
+        by_period = (zip(*layer, strict=True) for layer in layers)
+        return np.swapaxes([[self._across(job.weights, x) for x in own] for own in by_period], 1, 2)
 
     def _nothing(self, shape: tuple[int, ...]) -> np.ndarray:
         """The sums over no place."""
