@@ -20,6 +20,10 @@ Preconditioned conjugate gradients (Hestenes and Stiefel 1952, *J. Res. Natl. Bu
 409-436) find the minimum, at which ``alpha = P (y + u - m)`` is ``inv(S) y``. They give no
 determinant, so a fit follows the score: see `kronecker_derivatives`.
 
+The Hessian in u is ``P + D``. With W the cells' precisions, the *slack* ``s = 1 - base W``, and x
+the two blocks' sum, its inverse is ``base s + s Cov(x | y) s``. The preconditioner is the same with
+independent sites, each of which has the variance that the other sites leave it.
+
 Arrays on the panel are ``(sites, columns, times)``, in float32.
 """
 
@@ -29,7 +33,7 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
 from bayesaq.algebra.solvers.chains import Chain, Tridiagonal
 from bayesaq.algebra.solvers.system import Cost, Layout, System
@@ -141,6 +145,28 @@ def _products(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return np.matmul(left, right.mT).sum(axis=0, dtype=float)
 
 
+def _spectra(dynamic: np.ndarray, static: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The eigenvectors that two covariances share, and the eigenvalues of each."""
+    if not static.any():
+        variances, basis = np.linalg.eigh(dynamic)
+        return basis, variances, 0 * variances
+    basis = np.linalg.eigh(dynamic / dynamic.trace() + static / static.trace())[1]
+    first, second = (np.einsum("ij,ij->j", basis, each @ basis) for each in (dynamic, static))
+    return basis, first, second
+
+
+class _Factors(NamedTuple):
+    """For each of some units: a tridiagonal matrix's factors, and a part of rank one."""
+
+    tridiagonal: Tridiagonal
+    direction: np.ndarray  #: (units, times)
+    variance: np.ndarray  #: (units,), of the static block
+
+    def static(self, values: np.ndarray) -> np.ndarray:
+        """The static block's mean, ``(units, columns, 1)``."""
+        return self.variance[:, None, None] * (values @ self.direction[:, :, None])
+
+
 class PanelSystem:
     """A panel at one value of the hyperparameters."""
 
@@ -149,16 +175,9 @@ class PanelSystem:
         self.chain, self.trend = chains(panel, system)
         #: The trend's variance. Without a trend, it is too small to matter.
         self.trend_variance = trend_variance(panel, system)
-        dynamic, static = covariances(panel, system)
-        both = dynamic / dynamic.trace() + static / max(static.trace(), 1e-300)
-        basis = linalg.eigh(both, driver="evd", check_finite=False)[1]
+        basis, dynamic, static = _spectra(*covariances(panel, system))
         #: The two blocks' variances along each vector of the basis.
-        self.dynamic, self.static = (
-            np.maximum(np.einsum("ij,ij->j", basis, each @ basis), 1e-300)
-            if each.any()
-            else each[0]
-            for each in (dynamic, static)
-        )
+        self.dynamic, self.static = np.maximum(dynamic, 1e-300), np.maximum(static, 0)
         self.basis = np.ascontiguousarray(basis, np.float32)
 
         precisions = np.bincount(panel.slots, 1 / system.noise, panel.size)
@@ -175,27 +194,18 @@ class PanelSystem:
         excess = self.precisions / np.maximum(slack, 1e-6)
         self._excess_precision = excess.astype(np.float32)[:, None]
 
-        diagonal, off = self.chain.precision
-        factors = Tridiagonal(
-            self.dynamic[:, None] + self.base * diagonal, np.tile(self.base * off, (panel.sites, 1))
-        ).factored()
+        self._free = (slack > 1e-6).astype(np.float32)[:, None]
+        self._slack = slack.astype(np.float32)[:, None] * self._free
+
+        diagonal = self.chain.precision.diagonal
+        self._dtype = np.float64 if diagonal.max() > _STIFF else np.float32
+        factors = self._eigenvector_factors()
         #: By eigenvector: P 1 without the static block, and that block's posterior variance.
         self.level = self.chain.precision @ factors.solve(np.ones_like(self.precisions))
         self.static_posterior = self.static / (1 + self.static * self.level.sum(axis=1))
-        #: Times the base and `dynamic`, the covariance of the dynamic block given all else.
-        self.inverse_bands = factors.inverse()
-        between = off * self.inverse_bands.off
-        own = diagonal * self.inverse_bands.diagonal + between + np.roll(between, 1, axis=1)
-        self.diagonal = own - self.static_posterior[:, None] * self.level**2  #: of P, in the basis
-
-        # The preconditioner is block Jacobi: a tridiagonal block for each site's free cells.
-        free, squares = slack > 1e-6, basis**2
-        self._free = free.astype(np.float32)[:, None]
-        off_diagonal = squares @ (-self.dynamic[:, None] / self.base * self.inverse_bands.off)
-        site_preconditioner = Tridiagonal(
-            squares @ self.diagonal + self._excess_precision[:, 0],
-            0.98 * off_diagonal * free * np.roll(free, -1, 1),
-        ).factored()
+        self._inverse = self._rounded(factors, self.level, self.static_posterior)
+        self.level = self._inverse.direction
+        self._preconditioner = self._independent_sites(basis**2)
         # The trend's block treats the mean over the sites as one more Markov chain.
         sums, prior = basis.sum(axis=0) ** 2, self.trend.precision
         scale = sums @ (1 / (self.dynamic + self.base * diagonal.mean()))
@@ -205,35 +215,61 @@ class PanelSystem:
         )
         trend_block.diagonal[0] *= 1 + 1e-9  # A walk's singular prior may be all that there is.
         self._trend_preconditioner = trend_block.factored()
-        self._dtype = np.float64 if diagonal.max() > _STIFF else np.float32
-        self._matrices = [
-            Tridiagonal(*(band.astype(self._dtype) for band in each))
-            for each in (factors, self.chain.precision, site_preconditioner)
-        ]
-        # Only predictions use these again, for which single precision will do.
-        self.level, self.diagonal = self.level.astype(np.float32), self.diagonal.astype(np.float32)
-        self.inverse_bands = Tridiagonal(*(each.astype(np.float32) for each in self.inverse_bands))
         self._bands: dict[tuple[int, ...], list[Tridiagonal]] = {}
         self.iterations = 0
 
+    def _eigenvector_factors(self) -> Tridiagonal:
+        diagonal, off = (self.base * each for each in self.chain.precision)
+        return Tridiagonal(
+            self.dynamic[:, None] + diagonal, np.tile(off, (self.panel.sites, 1))
+        ).factored()
+
+    def _rounded(self, factors: Tridiagonal, *static: np.ndarray) -> _Factors:
+        bands = Tridiagonal(*(each.astype(self._dtype) for each in factors))
+        return _Factors(bands, *(each.astype(np.float32) for each in static))
+
+    def _independent_sites(self, squares: np.ndarray) -> _Factors:
+        """``Cov(x | y)`` for each site alone. ``squares`` are those of the basis."""
+
+        def left(variances: np.ndarray, noise: float) -> np.ndarray:
+            """Of each site's variance, if the others are seen through this noise."""
+            return np.maximum(1 / (squares @ (1 / (variances + noise))) - noise, 1e-6 * noise)
+
+        (diagonal, off), seen = self.chain.precision, self.precisions
+        dynamic = left(self.dynamic, self.base)[:, None]
+        static = left(self.static, self.base / len(diagonal))
+        factors = Tridiagonal(diagonal / dynamic + seen, off / dynamic).factored()
+        unexplained = 1 - factors.solve(seen)
+        return self._rounded(factors, unexplained, 1 / (1 / static + np.vecdot(seen, unexplained)))
+
     @cached_property
-    def _static(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.level[:, None], self.static_posterior.astype(np.float32)[:, None]
+    def inverse_bands(self) -> Tridiagonal:
+        """Times the base and `dynamic`, the covariance of the dynamic block given all else."""
+        return self._eigenvector_factors().inverse()
+
+    @cached_property
+    def diagonal(self) -> np.ndarray:
+        """That of P, in the basis."""
+        (diagonal, off), bands = self.chain.precision, self.inverse_bands
+        between = off * bands.off
+        own = diagonal * bands.diagonal + between + np.roll(between, 1, axis=1)
+        return (own - self.static_posterior[:, None] * self.level**2).astype(np.float32)
 
     def _broadcast(self, shape: tuple[int, ...]) -> list[Tridiagonal]:
         """The three tridiagonal matrices of an iteration, repeated to match a panel's shape."""
         if shape not in self._bands:
-            self._bands[shape] = [each.broadcast(shape, self._dtype) for each in self._matrices]
+            matrices = self._inverse.tridiagonal, self.chain.precision, self._preconditioner[0]
+            self._bands[shape] = [each.broadcast(shape, self._dtype) for each in matrices]
         return self._bands[shape]
 
     def decompose(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """In the basis: a full panel's dynamic block over its variance, static block, and P y."""
-        (factors, precision, _), (level, variance) = self._broadcast(values.shape), self._static
+        factors, precision, _ = self._broadcast(values.shape)
         rotated = across(self.basis.T, values)
-        static = variance * np.matmul(rotated, level.mT)[:, :, 0]
-        rotated -= static[:, :, None]
+        rotated -= (static := self._inverse.static(rotated))
         dynamic = factors.solve(rotated)
-        return np.asarray(dynamic, np.float32), static, np.asarray(precision @ dynamic, np.float32)
+        alpha = np.asarray(precision @ dynamic, np.float32)
+        return np.asarray(dynamic, np.float32), static[:, :, 0], alpha
 
     def times_inverse(self, values: np.ndarray) -> np.ndarray:
         """Multiply a complete panel by P."""
@@ -259,8 +295,11 @@ class PanelSystem:
         return result
 
     def _precondition(self, gradient: np.ndarray) -> np.ndarray:
-        result = np.empty_like(gradient)
-        result[:-1] = self._broadcast(result[:-1].shape)[2].solve(self._free * gradient[:-1])
+        result, sites, loads = np.empty_like(gradient), self._preconditioner, self._slack * gradient[:-1]
+        cells = np.multiply(np.float32(self.base), gradient[:-1], out=result[:-1])
+        cells += sites.static(loads) * sites.direction[:, None]
+        cells += self._broadcast(loads.shape)[2].solve(loads)
+        cells *= self._slack
         result[-1] = self.trend.centre(self._trend_preconditioner.solve(gradient[-1].astype(float)))
         return result
 

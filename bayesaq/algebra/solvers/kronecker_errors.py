@@ -5,7 +5,7 @@ By the law of total variance, with z the completed panel at the other times and 
     Var(x | y) = Var(x | y, z) + Var(E[x | y, z] | y).
 
 The first part is exact algebra: one Markov chain for each eigenvector, and a Cholesky factor over
-the sites that were read at this time. The second is small, and is the mean square of the errors on
+the sites at this time: those that were read, or those with slack if they are fewer. The second is small, and is the mean square of the errors on
 simulated data. See Sidén, Lindgren, Bolin and Villani (2018, *JCGS* 27, 898-909).
 """
 
@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
-from scipy.linalg import blas
 
 from bayesaq.algebra.solvers.kronecker import PanelSystem, across
 
@@ -27,8 +26,8 @@ class SimulatedErrors(NamedTuple):
     trend: np.ndarray  #: (columns, times)
     #: In the basis, each cell's leave-one-out error: what its other times do not explain.
     innovations: np.ndarray
-    #: (sites, columns, times) of the noise beyond the base, where there are readings
-    noise: np.ndarray
+    #: The same of the cells' readings. Where there are none, it is not used.
+    of_readings: np.ndarray
 
 
 def simulated_errors(
@@ -38,8 +37,14 @@ def simulated_errors(
     dynamic, static, alpha = system.decompose(cells)
     dynamic *= system.dynamic[:, None, None]
     alpha /= system.diagonal[:, None]
-    noise = (across(system.basis, alpha) - cells - trend - fixed).astype(np.float32)
-    return SimulatedErrors(dynamic, static, trend.astype(np.float32), alpha, noise)
+    of_readings = alpha - across(system.basis.T, (cells + trend + fixed).astype(np.float32))
+    return SimulatedErrors(dynamic, static, trend.astype(np.float32), alpha, of_readings)
+
+
+def _whitened(rows: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
+    """``inv(L) rows``, where ``L L' = rows rows' + diag(diagonal)``."""
+    root = np.linalg.cholesky(rows @ rows.T + np.diag(diagonal)).astype(np.float32)
+    return linalg.solve_triangular(root, rows.astype(np.float32), lower=True, check_finite=False)
 
 
 class PredictionErrors:
@@ -72,24 +77,28 @@ class PredictionErrors:
             np.float32,
         )[:, :, None]
 
-        seen = np.flatnonzero(system.precisions[:, near])
-        rows = system.basis[seen] * sds
-        covariance = blas.dsyrk(1, rows.T, trans=True, lower=True)
-        covariance.flat[:: len(seen) + 1] += 1 / system.precisions[seen, near] - system.base
-        root = linalg.cholesky(covariance, lower=True, overwrite_a=True, check_finite=False)
-        both = np.hstack([rows, *(each.noise[seen, :, near] for each in sample)], dtype=np.float32)
-        both = blas.strsm(1, root.astype(np.float32), both.T, side=1, lower=True, trans_a=True).T
-        self._whitened, noise = np.hsplit(both, [len(sds)])
+        # With W whitened, the readings explain W' W of the cells' standardised covariance. By
+        # Woodbury's identity, the cells with slack give what they leave of it in the same form.
+        precisions = system.precisions[:, near]
+        slack = 1 - system.base * precisions
+        seen, free = precisions > 0, slack > 1e-6
+        self._explains = seen.sum() <= free.sum()
+        if self._explains:
+            self._whitened = _whitened(system.basis[seen] * sds, slack[seen] / precisions[seen])
+        else:
+            self._whitened = _whitened(system.basis[free] / sds, precisions[free] / slack[free])
 
         # Each sample, with its errors at the nearest time replaced by their conditional mean.
-        moves = sds[:, None] * (self._whitened.T @ noise)
+        white = np.hstack([each.of_readings[:, :, near] for each in sample]) / sds[:, None]
+        projected = self._whitened.T @ (self._whitened @ white.astype(np.float32))
+        moves = sds[:, None] * (projected if self._explains else white - projected)
         moves = moves - np.hstack([each.innovations[:, :, near] for each in sample])
         static = static_gains[:, None] * moves
         dynamic = np.hstack([bridge(each.dynamic)[:, :, 0] for each in sample])
         dynamic = dynamic + gains[:, None] * moves - absorbed[:, None] * static
         static += np.hstack([each.static for each in sample])
         self._samples = dynamic.astype(np.float32), static.astype(np.float32)
-        self.nbytes = both.nbytes + 2 * dynamic.nbytes
+        self.nbytes = self._whitened.nbytes + 2 * dynamic.nbytes
         trend = system.trend.bridge(np.array([time]))
         #: The trend's sampled errors, and the variance that it gains beyond the panel's times.
         self.trend = np.concatenate([trend(each.trend)[:, 0] for each in sample])
@@ -107,8 +116,8 @@ class PredictionErrors:
             variance += static_posterior[:, 0] @ net**2
             loadings += static_gains * net
             errors += self._samples[1].T @ static
-        explained = self._whitened @ loadings
-        variance += np.einsum("ij,ij->j", loadings, loadings) - np.einsum(
-            "ij,ij->j", explained, explained
-        )
-        return variance, errors
+        projected = self._whitened @ loadings
+        squares = np.einsum("ij,ij->j", projected, projected)
+        if self._explains:
+            squares = np.einsum("ij,ij->j", loadings, loadings) - squares
+        return variance + squares, errors
