@@ -27,11 +27,11 @@ from bayesaq.algebra.kernels.base import (
     in_pieces,
     matern_frequencies,
 )
+from bayesaq.algebra.kernels.splines import OctaveGrid
 from bayesaq.algebra.keyed import Source
 
 LEAST_NU, MOST_NU = 0.2, 5.0
-_TABLE = np.linspace(np.log(1e-6), np.log(80.0), 769)
-_STEP = _TABLE[1] - _TABLE[0]
+_SQUARES = OctaveGrid(-40, 13, 5)
 _LOG_SCALES = np.arange(-34, 4.5, 0.3)
 #: A share of the variance that is white noise, so that a very smooth field has a Cholesky factor.
 _JITTER = 1e-6
@@ -39,22 +39,21 @@ _JITTER = 1e-6
 
 @cache
 def _gaussians() -> np.ndarray:
-    """``exp(-x^2 / 4s)`` and its slope in steps of the table, ``(2, table, scales)``."""
-    exponents = np.exp(2 * _TABLE[:, None] - _LOG_SCALES) / 4
-    return np.exp(-exponents) * np.array([np.ones_like(exponents), -2 * _STEP * exponents])
+    """``exp(-x^2 / 4s)`` and its slope in ``x^2``, ``(2, knots, scales)``."""
+    rates = np.exp(-_LOG_SCALES) / 4
+    values = np.exp(-np.minimum(_SQUARES.knots[:, None] * rates, 200))
+    return np.array([values, -rates * values])
 
 
 def _spline(nu: Array) -> tuple[Array, ...]:
-    """The coefficients of a cubic Hermite spline of the correlation, in steps of ``log x``.
+    """The coefficients of a cubic Hermite spline of the correlation, in ``x^2``.
 
     The kernel is a scale mixture of Gaussian ones, whose scales s are Gamma(nu).
     """
     xp = namespace(nu)
     constant = np.log(0.3) - (gammaln if xp is np else traced_gammaln)(nu)
     shares = (1 - _JITTER) * xp.exp(nu * _LOG_SCALES - np.exp(_LOG_SCALES) + constant)
-    values, slopes = _gaussians() @ shares
-    rise, first, last = xp.diff(values), slopes[:-1], slopes[1:]
-    return first + last - 2 * rise, 3 * rise - 2 * first - last, first, values[:-1]
+    return _SQUARES.cubics(*(_gaussians() @ shares))
 
 
 def _products(gaps: Sequence[Array]) -> list[Array]:
@@ -73,13 +72,8 @@ def _stretched(products: Sequence[Array], axial: Array, diagonal: Array) -> Arra
 
 
 def _of_squares(squares: Array, spline: tuple[Array, ...], range_: Array, nu: Array) -> Array:
-    xp = namespace(squares, range_, nu)
-    shift = (xp.log(8 * nu / range_**2) / 2 - _TABLE[0]) / _STEP
-    position = xp.log(squares + 1e-300) / (2 * _STEP) + shift
-    position = xp.minimum(xp.maximum(position, 0), len(_TABLE) - 1.001)
-    piece = position.astype(int)
-    t, (a, b, c, d) = position - piece, (xp.take(x, piece, mode="clip") for x in spline)
-    return xp.where(squares > 0, ((a * t + b) * t + c) * t + d, 1.0)
+    apart = _SQUARES.evaluate(spline, squares * (8 * nu / range_**2))
+    return namespace(apart).where(squares > 0, apart, 1.0)
 
 
 def _correlation(products: Sequence[Array], parameter: Array) -> Array:

@@ -13,9 +13,10 @@ from typing import Self, TypeAlias
 
 import numpy as np
 from jax.tree_util import Partial
-from scipy import fft, interpolate, special
+from scipy import fft, special
 
 from bayesaq.algebra.arrays import Array, namespace
+from bayesaq.algebra.kernels.splines import OctaveGrid
 from bayesaq.algebra.keyed import Source, combine, keys_of, normals
 from bayesaq.algebra.metrics import FLAT, Metric
 from bayesaq.errors import InputError
@@ -29,7 +30,7 @@ _FREQUENCIES = 256
 _BLOCK = 128
 #: The real root of x^3 = x + 1, which is to two dimensions what the golden ratio is to one.
 _PLASTIC = 1.324717957244746
-_TABLE = np.linspace(np.log(1e-7), np.log(50.0), 2049)
+_SQUARES = OctaveGrid(-46, 12, 6)
 
 
 class Kernel(ABC):
@@ -133,28 +134,17 @@ def exponential_correlation(distance: Array, range_: Array) -> Array:
 
 
 @cache
-def _bessel_spline() -> np.ndarray:
-    x = np.exp(_TABLE)
-    slope = -x * x * special.k0(x) * (_TABLE[1] - _TABLE[0])
-    return interpolate.CubicHermiteSpline(np.arange(len(x)), x * special.k1(x), slope).c.copy()
+def _bessel_spline() -> tuple[np.ndarray, ...]:
+    x = np.sqrt(_SQUARES.knots)
+    return _SQUARES.cubics(x * special.k1(x), -special.k0(x) / 2)
 
 
 def matern_correlation(distance: Array, range_: Array) -> Array:
     """The Matérn correlation of smoothness 1: ``x K1(x)`` with ``x = sqrt(8) d / range``.
 
-    JAX has no Bessel function K, so this is a cubic spline in ``log x``, right to 1e-10.
+    JAX has no Bessel function K, so this is a cubic spline in ``x^2``, right to 1e-9.
     """
-    return _matern_of_log(namespace(distance).log(distance + 1e-300), range_)
-
-
-def _matern_of_log(log_distance: Array, range_: Array) -> Array:
-    xp, step = namespace(log_distance, range_), _TABLE[1] - _TABLE[0]
-    position = log_distance / step + (xp.log(np.sqrt(8) / range_) - _TABLE[0]) / step
-    position = xp.minimum(xp.maximum(position, 0), len(_TABLE) - 1.001)
-    piece = position.astype(int)
-    offset = position - piece
-    a, b, c, d = (xp.take(row, piece, mode="clip") for row in _bessel_spline())
-    return ((a * offset + b) * offset + c) * offset + d
+    return _SQUARES.evaluate(_bessel_spline(), distance**2 * (8 / range_**2))
 
 
 def matern_frequencies(nu: float, above: np.ndarray, dimensions: int) -> np.ndarray:
@@ -194,13 +184,10 @@ class Isotropic(Stationary):
         return Partial(_by_distance, Partial(_one_at_zero(self.correlation)), self.axes(points))
 
     def between(self, left: np.ndarray, right: np.ndarray) -> Prepared:
-        return self._at(self.metric.distances(left, right))
+        return in_pieces(self.correlation, self.metric.distances(left, right))
 
     def of_gaps(self, gaps: np.ndarray) -> Prepared:
-        return self._at(np.sqrt(np.vecdot(gaps, gaps))[:, None])
-
-    def _at(self, distances: np.ndarray) -> Prepared:
-        return in_pieces(self.correlation, distances)
+        return in_pieces(self.correlation, np.sqrt(np.vecdot(gaps, gaps))[:, None])
 
     def frequencies(self, above: np.ndarray, dimensions: int) -> np.ndarray:
         """The frequencies above which lie these shares of the variance, at a range of one.
@@ -264,11 +251,6 @@ class ExactMatern(Isotropic):
 
     def among(self, points: np.ndarray) -> Prepared:
         return Partial(self.correlation, self.metric.distances(points, points))
-
-    def _at(self, distances: np.ndarray) -> Prepared:
-        if self.nu != 1:
-            return super()._at(distances)
-        return in_pieces(_matern_of_log, np.log(distances + 1e-300))
 
     def frequencies(self, above: np.ndarray, dimensions: int) -> np.ndarray:
         return matern_frequencies(self.nu, above, dimensions)

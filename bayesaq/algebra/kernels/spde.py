@@ -60,7 +60,8 @@ def _spectrum(eigenvalues: Array, range_: Array) -> Array:
 
 
 def _among(features: Array, eigenvalues: Array, range_: Array) -> Array:
-    return (features * _spectrum(eigenvalues, range_)) @ features.T
+    scaled = features * _spectrum(eigenvalues, range_) ** 0.5
+    return scaled @ scaled.T  # NumPy works out only half of such a product.
 
 
 def _basis(
