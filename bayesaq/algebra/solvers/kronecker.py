@@ -295,7 +295,11 @@ class PanelSystem:
         return result
 
     def _precondition(self, gradient: np.ndarray) -> np.ndarray:
-        result, sites, loads = np.empty_like(gradient), self._preconditioner, self._slack * gradient[:-1]
+        result, sites, loads = (
+            np.empty_like(gradient),
+            self._preconditioner,
+            self._slack * gradient[:-1],
+        )
         cells = np.multiply(np.float32(self.base), gradient[:-1], out=result[:-1])
         cells += sites.static(loads) * sites.direction[:, None]
         cells += self._broadcast(loads.shape)[2].solve(loads)

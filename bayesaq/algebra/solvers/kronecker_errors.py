@@ -5,8 +5,9 @@ By the law of total variance, with z the completed panel at the other times and 
     Var(x | y) = Var(x | y, z) + Var(E[x | y, z] | y).
 
 The first part is exact algebra: one Markov chain for each eigenvector, and a Cholesky factor over
-the sites at this time: those that were read, or those with slack if they are fewer. The second is small, and is the mean square of the errors on
-simulated data. See Sidén, Lindgren, Bolin and Villani (2018, *JCGS* 27, 898-909).
+the sites that were read at this time, or over those with slack if they are fewer. The second is
+small, and is the mean square of the errors on simulated data. See Sidén, Lindgren, Bolin and
+Villani (2018, *JCGS* 27, 898-909).
 """
 
 from collections.abc import Sequence

@@ -122,6 +122,10 @@ class SplitCovariance(NamedTuple):
         """How many columns F has."""
         return sum(map(len, self.low_rank)) + len(self.spread)
 
+    def prior(self) -> BlockDiagonal:
+        """C, the prior covariance of F's values."""
+        return BlockDiagonal([*self.low_rank, self.spread @ self.spread.T])
+
     def root(self) -> BlockDiagonal:
         """L, with ``L L' = C``."""
         return BlockDiagonal([*map(root_of, self.low_rank), self.spread])
@@ -140,14 +144,10 @@ class SplitCovariance(NamedTuple):
         assert len(found) == 2 * len(self.sides)
         return list(zip(found[::2], found[1::2], strict=True))
 
-    def low_rank_times(self, design: Design, columns: Array) -> Array:
-        """``F C F' columns``"""
-        prior = BlockDiagonal([*self.low_rank, self.spread @ self.spread.T])
-        return design.spread(prior @ design.gather(columns, self.size))
-
     def times(self, design: Design, columns: Array) -> Array:
         """``K columns``, exactly. On the grid of units by times, a term is two matrix products."""
-        total = self.noise[:, None] * columns + self.low_rank_times(design, columns)
+        total = self.noise[:, None] * columns
+        total += design.spread(self.prior() @ design.gather(columns, self.size))
         for (across, along), loads in zip(self.tables(), design.separable, strict=True):
             grid = jnp.zeros((len(across), len(along), columns.shape[1]))
             grid = grid.at[loads.units, loads.times].add(loads.loadings[:, None] * columns)

@@ -20,6 +20,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import cho_solve, solve_triangular
+from scipy import sparse
 
 from bayesaq.algebra.arrays import Array, Outputs, cholesky, solve_lower
 from bayesaq.algebra.regression import Normal
@@ -68,40 +69,65 @@ class RowBlocks(NamedTuple):
         """The columns of F that one block sees."""
         return jnp.append(self.knots, jnp.arange(size - design.columns.shape[1], size))
 
-    def innovations(self, design: Design, covariance: SplitCovariance) -> tuple[Array, Array]:
-        """For one block: its rows of W, and the logs of its innovations' sds."""
-        root, first = cholesky(covariance.remainder_among(design, self.rows)), len(self.neighbours)
-        last = np.eye(len(root))[:, first:]
-        weights = solve_triangular(root, last, lower=True, trans="T").T
-        return weights, jnp.log(root.diagonal()[first:])
+    def root(self, design: Design, covariance: SplitCovariance) -> Array:
+        """For one block, the Cholesky factor of R among its rows."""
+        return cholesky(covariance.remainder_among(design, self.rows))
+
+
+def _last_of_inverse(root: Array, first: int) -> Array:
+    """A block's rows of W: those of the root's inverse, from this one on."""
+    return solve_triangular(root, np.eye(len(root))[:, first:], lower=True, trans="T").T
 
 
 class Whitening(NamedTuple):
-    """The remainder's factor."""
+    """The remainder's factor. Arrays by block begin with the batches and the blocks."""
 
-    weights: Array  #: W, as (batches, blocks, own rows, all rows)
-    log_sds: Array
+    log_determinant: Array  #: of R
     gram: Array  #: F' W' W F
+    log_sds: Array  #: of the innovations, by block
+    #: By block: its rows of W, or else those of ``W F`` at its `RowBlocks.entries`.
+    rows: Array
 
 
 def whitening_of(
-    design: Design, blocks: RowBlocks, covariance: SplitCovariance, kept: type
+    design: Design, blocks: RowBlocks, covariance: SplitCovariance, weights: type | None = None
 ) -> Whitening:
-    """One pass through the blocks. The weights are ``kept`` in that floating-point type."""
+    """One pass through the blocks.
+
+    It keeps W itself if ``weights`` names a floating-point type for that. Otherwise it keeps
+    ``W F``, which takes less work.
+    """
 
     def one(block: RowBlocks) -> tuple[Array, Array, Array, Array]:
-        weights, log_sds = block.innovations(design, covariance)
-        white = weights @ design.among(block.rows, block.knots)
-        return weights, log_sds, white.T @ white, block.entries(design, covariance.size)
+        root, first = block.root(design, covariance), len(block.neighbours)
+        among = design.among(block.rows, block.knots)
+        if weights is None:
+            rows = white = solve_lower(root, among)[first:]
+        else:
+            rows = _last_of_inverse(root, first)
+            rows, white = rows.astype(weights), rows @ among
+        log_sds = jnp.log(root.diagonal()[first:])
+        return log_sds, rows, white.T @ white, block.entries(design, covariance.size)
 
     @jax.checkpoint
     def step(gram: Array, batch: RowBlocks) -> tuple[Array, tuple[Array, Array]]:
-        weights, log_sds, grams, entries = jax.vmap(one)(batch)
+        log_sds, rows, grams, entries = jax.vmap(one)(batch)
         gram = gram.at[entries[:, :, None], entries[:, None]].add(grams, mode="drop")
-        return gram, (weights.astype(kept), log_sds)
+        return gram, (log_sds, rows)
 
-    gram, (weights, log_sds) = jax.lax.scan(step, jnp.zeros((covariance.size,) * 2), blocks)
-    return Whitening(weights, log_sds, gram)
+    gram, (log_sds, rows) = jax.lax.scan(step, jnp.zeros((covariance.size,) * 2), blocks)
+    return Whitening(2 * log_sds.sum(), gram, log_sds, rows)
+
+
+def white_design(blocks: RowBlocks, whitening: Whitening) -> sparse.csr_array:
+    """``W F``, from a whitening that has kept it."""
+    values, size = np.asarray(whitening.rows), len(whitening.gram)
+    knots = np.minimum(np.asarray(blocks.knots), size - 1)  # Nothing loads on the padding.
+    entries, count = np.empty(values.shape, np.int32), knots.shape[-1]
+    entries[..., :count] = knots[:, :, None]
+    entries[..., count:] = np.arange(size)[count - values.shape[-1] :]
+    starts = np.arange(0, values.size + 1, values.shape[-1])
+    return sparse.csr_array((values.ravel(), entries.ravel(), starts), (len(starts) - 1, size))
 
 
 class Woodbury(NamedTuple):
@@ -124,13 +150,13 @@ class Woodbury(NamedTuple):
         return Normal(prior.mean + root @ (self.explained[first:] @ mix), root)
 
 
-def woodbury_of(covariance: SplitCovariance, log_sds: Array, gram: Array) -> Woodbury:
+def woodbury_of(covariance: SplitCovariance, log_determinant: Array, gram: Array) -> Woodbury:
     """From a whitening's sums."""
     root, width = covariance.root(), len(covariance.mix)
     half = root.transposed() @ gram
     factor = cholesky(jnp.eye(len(half)) + root.transposed() @ half.T)
     explained = solve_lower(factor, half[:, -width:])
-    log_determinant = 2 * (log_sds.sum() + jnp.log(factor.diagonal()).sum())
+    log_determinant += 2 * jnp.log(factor.diagonal()).sum()
     reduced = Reduced(log_determinant, gram[-width:, -width:] - explained.T @ explained)
     return Woodbury(root, factor, reduced, explained)
 
@@ -179,7 +205,8 @@ def leave_one_out(
     """
 
     def one(patch: RowBlocks) -> Array:
-        weights, first = patch.innovations(design, covariance)[0], len(patch.neighbours)
+        first = len(patch.neighbours)
+        weights = _last_of_inverse(patch.root(design, covariance), first)
         inverse = weights[:, first:].T @ weights
         seen, entries = inverse @ design.among(patch.rows, patch.knots), patch.entries(design, size)
         among = spread.at[entries[:, None], entries].get(mode="fill", fill_value=0)
@@ -189,15 +216,3 @@ def leave_one_out(
     size = covariance.size
     found = jnp.zeros((len(residuals), 2)).at[patches.own].set(patches.each(one))
     return found[:, 0], found[:, 1]
-
-
-def local_kriging(
-    design: Design, covariance: SplitCovariance, rows: Array, cross: Array
-) -> tuple[Array, Array]:
-    """The weights of some targets on some rows, and the share of their variance that they explain.
-
-    ``cross`` is their covariance under the remainder, ``(targets, rows)``.
-    """
-    root = cholesky(covariance.remainder_among(design, rows))
-    white = solve_lower(root, cross.T)
-    return solve_triangular(root, white, lower=True, trans="T").T, (white**2).sum(axis=0)

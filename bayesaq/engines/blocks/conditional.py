@@ -13,15 +13,14 @@ plus the error that the same weights make on a surface from the prior, which is 
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
-from itertools import islice
+from functools import cache, partial, reduce
 from typing import NamedTuple, TypeVar, cast
 
 import jax
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
-from bayesaq.algebra.arrays import Array, jit, solve_lower
+from bayesaq.algebra.arrays import Array, cholesky, jit, solve_lower
 from bayesaq.algebra.regression import Normal
 from bayesaq.algebra.vecchia.covariance import (
     BlockDiagonal,
@@ -30,7 +29,7 @@ from bayesaq.algebra.vecchia.covariance import (
     SplitCovariance,
     kronecker_at_rows,
 )
-from bayesaq.algebra.vecchia.factor import knots_of, local_kriging
+from bayesaq.algebra.vecchia.factor import knots_of
 from bayesaq.engines.base import (
     Conditional,
     DrawBatch,
@@ -49,15 +48,13 @@ from bayesaq.programs.parameters import Parameters
 Kept = TypeVar("Kept")
 #: The conditionals' factors are kept, up to so many bytes.
 _FACTOR_BYTES = 300e6
-#: The rows of a patch are predicted so many at a time, or few at a time if it has few.
-_MANY, _FEW = 256, 32
+#: The rows of a patch are predicted so many at a time.
+_ROWS = 512
 
 
 @jit
-def _krige(
-    design: Design, covariance: SplitCovariance, cells: Array, cross: Array
-) -> tuple[Array, Array]:
-    return jax.vmap(partial(local_kriging, design, covariance))(cells, cross)
+def _roots(design: Design, covariance: SplitCovariance, cells: Array) -> Array:
+    return cholesky(jax.vmap(partial(covariance.remainder_among, design))(cells))
 
 
 class _Kriged(NamedTuple):
@@ -65,8 +62,17 @@ class _Kriged(NamedTuple):
 
     rows: np.ndarray
     cells: np.ndarray
-    weights: np.ndarray  #: (rows, cells)
-    explained: np.ndarray  #: of each row's prior variance
+    root: np.ndarray  #: the Cholesky factor of the remainder among the cells
+    white: np.ndarray  #: its inverse times their covariance with the rows, (cells, rows)
+
+    @property
+    def weights(self) -> np.ndarray:
+        """Those of kriging, ``(rows, cells)``."""
+        return linalg.solve_triangular(self.root.T, self.white, check_finite=False).T
+
+    def of(self, columns: np.ndarray) -> np.ndarray:
+        """The weights times ``(cells, columns)``."""
+        return self.white.T @ solve_lower(self.root, columns)
 
 
 class PatchConditional(Conditional[PatchQuery]):
@@ -90,7 +96,7 @@ class PatchConditional(Conditional[PatchQuery]):
     def _system(self) -> BlockSystem:
         def make() -> tuple[BlockSystem, Array]:
             system = BlockSystem(self.arrangement, self.parameters)
-            return system, system.whitening.weights
+            return system, system.precision.weights
 
         key = self.siblings.index, id(self.arrangement)
         return self.siblings.cache("factors", _FACTOR_BYTES)(key, make)[0]
@@ -130,43 +136,34 @@ class PatchConditional(Conditional[PatchQuery]):
         if not query.remainder:
             count = len(query.rows)
             for rows in np.array_split(np.arange(count), count // 2048 + 1):
-                yield _Kriged(rows, rows[:0], np.zeros((len(rows), 0)), np.zeros(len(rows)))
+                yield _Kriged(rows, rows[:0], np.zeros((0, 0)), np.zeros((0, len(rows))))
             return
         blocks = [
             (each.with_cells(self.parameters.terms), self.design.separable[k])
             for k, each in query.remainder.items()
         ]
-        parts = [
-            (rows[first : first + _MANY], cells)
-            for rows, cells in query.groups
-            for first in range(0, len(rows), _MANY)
-        ]
-        size, system = len(parts[0][1]), (self.arrangement.on_device[0], self.covariances)
-        for least, width in ((0, _FEW), (_FEW, 3 * _FEW), (3 * _FEW, _MANY)):
-            waiting = (each for each in parts if least < len(each[0]) <= width)
-            while batch := list(islice(waiting, count := min(batch_size(size), 64))):
-                index, cross = np.zeros((count, size), np.int32), np.zeros((count, width, size))
-                for k, (rows, cells) in enumerate(batch):
-                    index[k] = cells
-                    for covariance, loads in blocks:
-                        cross[k, : len(rows)] += covariance(rows, Loads(*(x[cells] for x in loads)))
-                found = jax.device_get(_krige(*system, index, cross))
-                for (rows, cells), weights, explained in zip(batch, *found, strict=False):
-                    yield _Kriged(rows, cells, weights[: len(rows)], explained[: len(rows)])
+        count = min(batch_size(len(query.groups[0][1])), 64)
+        for first in range(0, len(query.groups), count):
+            batch = query.groups[first : first + count]
+            index = np.array([cells for _, cells in batch], np.int32)
+            index = np.resize(index, (count, index.shape[1]))
+            roots = _roots(self.arrangement.on_device[0], self.covariances, index)
+            for (rows, cells), root in zip(batch, np.asarray(roots), strict=False):
+                seen = [(x, Loads(*(each[cells] for each in loads))) for x, loads in blocks]
+                for some in np.array_split(rows, -(-len(rows) // _ROWS)):
+                    cross = reduce(np.add, (covariance(some, loads) for covariance, loads in seen))
+                    yield _Kriged(some, cells, root, solve_lower(root, cross.T))
 
     def _weights(self, query: PatchQuery) -> tuple[np.ndarray, sparse.csr_array]:
         """The cells that predict any of the rows, and every row's kriging weights on them."""
 
         def find() -> tuple[np.ndarray, sparse.csr_array]:
-            found = list(self._kriged(query))
-            shape = len(query.rows), len(found[0].cells)
+            found = [(each.rows, each.cells, each.weights) for each in self._kriged(query)]
+            shape = len(query.rows), len(found[0][1])
             weights, columns = np.zeros(shape), np.zeros(shape, np.int32)
-            cells = np.unique([each.cells for each in found])
-            for each in found:
-                weights[each.rows], columns[each.rows] = (
-                    each.weights,
-                    cells.searchsorted(each.cells),
-                )
+            cells = np.unique([near for _, near, _ in found])
+            for rows, near, own in found:
+                weights[rows], columns[rows] = own, cells.searchsorted(near)
             entries = weights.ravel(), columns.ravel(), shape[1] * np.arange(shape[0] + 1)
             matrix = sparse.csr_array(entries, (shape[0], len(cells)))
             real = cells < len(self.data) - 1
@@ -226,22 +223,23 @@ class PatchConditional(Conditional[PatchQuery]):
         of_coefficients = self._coefficients.root
         crossed = np.empty(query.fixed.shape) if with_coefficients else None
         exact = self.arrangement.sizes.exact_solves
-        residuals = None if exact else self._residuals(self.data, self.solved)[:, 0]
+        residuals = None if exact else self._residuals(self.data, self.solved)
 
-        for rows, cells, weights, explained in self._kriged(query):
+        for kriged in self._kriged(query):
+            rows, cells, _, white = kriged
             errors = np.zeros((len(rows), len(self.inverse)))
             if len(cells):
                 knots = knots_of(self.design, cells[None])[0]
                 knots = knots[knots < len(self.spread)]
                 entries = np.append(knots, np.arange(-self.design.columns.shape[1], 0))
-                errors = -weights @ self.design.among(cells, knots) @ self.spread[entries]
+                errors = -kriged.of(self.design.among(cells, knots)) @ self.spread[entries]
             errors[:, self.last] += query.fixed[rows] @ of_coefficients
             for k, table in tables.items():
                 reach = query.low_rank[k]
                 errors += reach.loads.loadings[rows, None] * table[reach.pairs[0][rows]]
-            variance[rows] += np.einsum("ij,ij->i", errors, errors) - explained
+            variance[rows] += np.einsum("ij,ij->i", errors, errors) - np.vecdot(white.T, white.T)
             if residuals is not None:
-                mean[rows] += weights @ residuals[cells]
+                mean[rows] += kriged.of(residuals[cells])[:, 0]
             if crossed is not None:
                 crossed[rows] = errors[:, self.last] @ of_coefficients.T
         return RowMoments(mean, np.maximum(variance, 0), crossed)

@@ -37,8 +37,8 @@ class VecchiaLikelihood(NamedTuple):
 
     def __call__(self, parameters: Parameters) -> tuple[Array, Normal]:
         covariance = self.kernels(self.observations, parameters)
-        _, log_sds, gram = factor.whitening_of(self.design, self.blocks, covariance, float)
-        low_rank = factor.woodbury_of(covariance, log_sds, gram)
+        whitening = factor.whitening_of(self.design, self.blocks, covariance)
+        low_rank = factor.woodbury_of(covariance, whitening.log_determinant, whitening.gram)
         value = low_rank.log_likelihood(covariance.mix, len(self.design.columns) - 1)
         value += self.observations.replicates.log_likelihood(parameters.noise_sds)
         return value, low_rank.coefficients(covariance.mix, parameters.coefficients)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bayesaq.algebra.regression import Normal
+from bayesaq.algebra.vecchia.covariance import SplitCovariance
 from bayesaq.engines.blocks.system import Arrangement, BlockSystem, Solved
 from bayesaq.programs.parameters import Parameters
 
@@ -15,6 +16,8 @@ class BlockScore(ABC):
 
     Attributes
     ----------
+    here, covariance
+        The hyperparameters, and their covariance.
     nearby
         The covariance one step along each hyperparameter.
     lost
@@ -22,6 +25,8 @@ class BlockScore(ABC):
         quadratic form puts them back into the score.
     """
 
+    here: Parameters
+    covariance: SplitCovariance
     system: BlockSystem
     solved: Solved
     state, slowdown = None, 1.0
@@ -35,6 +40,7 @@ class BlockScore(ABC):
         self.arrangement, self.tolerance = arrangement, 30 * tolerance
         vars(self).pop("system", None)  # Two would take twice the memory.
         self.system = BlockSystem(arrangement, here, self._neighbours)
+        self.here, self.covariance = here, self.system.covariance
         self.solved = self.system.solve(self.system.data, self.tolerance, self._start)
         self._start, self._neighbours = self.solved.alpha, self.system.neighbours
 
@@ -50,10 +56,10 @@ class BlockScore(ABC):
         lost: np.ndarray | None = None,
     ) -> None:
         """Take the steps. Pseudo-observations' variances change by ``(hyperparameters, cells)``."""
-        here, observations = self.system.parameters, self.arrangement.observations
+        here, observations = self.here, self.arrangement.observations
         self.step, self.lost = step, lost
         self.nearby = [self.arrangement.covariance(each) for each in nearby]
-        mix = np.asarray(self.system.covariance.mix)
+        mix = np.asarray(self.covariance.mix)
         self.mix_changes = np.array([np.asarray(each.mix) - mix for each in self.nearby])
         self.replicates_score = np.zeros(len(nearby))
         self.replicates_information = np.zeros((len(nearby), len(nearby)))
@@ -70,11 +76,11 @@ class BlockScore(ABC):
         assert self.lost is not None
         return self.lost * np.random.default_rng(number).choice([-1, 1], len(self.lost))
 
+    @abstractmethod
     def move(
         self, here: Parameters, nearby: Sequence[Parameters], step: float, tolerance: float
     ) -> None:
-        self.settle(self.arrangement, here, tolerance)
-        self.aim(nearby, step)
+        """See `Score`."""
 
     @abstractmethod
     def value(self, simulations: int) -> float:

@@ -11,7 +11,7 @@ Thompson and Cullis 1995, *Biometrics* 51, 1440-1450). Vecchia's approximation o
 solves.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -29,6 +29,7 @@ from bayesaq.algebra.vecchia.covariance import (
 )
 from bayesaq.engines.blocks.score import BlockScore
 from bayesaq.engines.blocks.system import Arrangement
+from bayesaq.programs.parameters import Parameters
 
 _times = jit(SplitCovariance.times)
 
@@ -76,6 +77,12 @@ class SimulatedScore(BlockScore):
         super().__init__(arrangement)
         self.seed = seed
         self._starts: dict[int, np.ndarray] = {}
+
+    def move(
+        self, here: Parameters, nearby: Sequence[Parameters], step: float, tolerance: float
+    ) -> None:
+        self.settle(self.arrangement, here, tolerance)
+        self.aim(nearby, step)
 
     def _simulations(self, count: int) -> Iterator[np.ndarray]:
         """Batches of data from the model, which move smoothly with the hyperparameters."""

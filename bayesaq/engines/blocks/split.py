@@ -1,6 +1,6 @@
 """Which terms are kept exact by their low rank, and which are left to Vecchia's approximation."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -164,7 +164,7 @@ _SEPARABLE = WeakKeyDictionary[Problem, list[SeparableTerms]]()
 
 
 def _across(
-    own: BlockTerms, kernels: dict[int, list[Local]], terms: Sequence[Term], index: Array
+    own: BlockTerms, kernels: dict[int, list[Local]], terms: Mapping[int, Term], index: Array
 ) -> Array:
     at_index = {k: [partial(kernel, index) for kernel in each] for k, each in kernels.items()}
     return own.covariance(terms, at_index)
@@ -185,7 +185,8 @@ class _Sides(NamedTuple):
 
     def sides(self, terms: Sequence[Term]) -> tuple[Side, Side]:
         argument, one = self.terms.argument_along(terms), jnp.ones((1, 1))
-        across: Side = Partial(_across, self.terms, self.near_units, terms)
+        own = {k: terms[k] for k in self.terms.positions}  # Other terms' steps leave it unchanged.
+        across: Side = Partial(_across, self.terms, self.near_units, own)
         if self.among_units is not None:
             across = Tabled(self.terms.covariance(terms, self.among_units) * one)
         if self.near_times is not None:

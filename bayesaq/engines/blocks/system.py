@@ -35,8 +35,16 @@ _PATIENCE = 300
 PRECISE = 2e-5
 
 covariance_of = jit(SplitKernels.__call__)
-whitening_of, woodbury_of = jit(factor.whitening_of), jit(factor.woodbury_of)
+whitening_of, _woodbury_of = jit(factor.whitening_of), jit(factor.woodbury_of)
 _leave_one_out = jit(factor.leave_one_out)
+
+
+def low_rank_of(covariance: SplitCovariance, whitening: factor.Whitening) -> factor.Woodbury:
+    """Raises `numpy.linalg.LinAlgError` if the covariance is not positive definite."""
+    low_rank = _woodbury_of(covariance, whitening.log_determinant, whitening.gram)
+    if not np.isfinite(low_rank.reduced.log_determinant):
+        raise np.linalg.LinAlgError("The covariance is not positive definite.")
+    return low_rank
 
 
 def batch_size(rows: int) -> int:
@@ -234,12 +242,10 @@ class BlockSystem:
         design, blocks = arrangement.on_device[0], arrangement.blocks(neighbours)
         # A preconditioner needs few digits.
         kept = np.float32 if arrangement.sizes.exact_solves else np.float64
-        self.whitening = whitening_of(design, blocks, self.covariance, kept=kept)
+        whitening = whitening_of(design, blocks, self.covariance, weights=kept)
         vars(self).pop("posterior_roots", None)
-        self.low_rank = woodbury_of(self.covariance, *self.whitening[1:])
-        if not np.isfinite(self.low_rank.reduced.log_determinant):
-            raise np.linalg.LinAlgError("The covariance is not positive definite.")
-        self.precision = Precision(design, blocks, self.whitening.weights, self.low_rank)
+        self.low_rank = low_rank_of(self.covariance, whitening)
+        self.precision = Precision(design, blocks, whitening.rows, self.low_rank)
 
     @cached_property
     def data(self) -> np.ndarray:

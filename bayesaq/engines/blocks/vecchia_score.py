@@ -6,28 +6,40 @@ in which the data's own derivatives stand for their expectations. The low-rank p
 information.
 """
 
-from functools import partial
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import numpy as np
+from scipy import linalg, sparse
 
-from bayesaq.algebra.arrays import Array, jit
-from bayesaq.algebra.vecchia.covariance import SplitCovariance
-from bayesaq.algebra.vecchia.factor import Precision
+from bayesaq.algebra.arrays import solve_lower
+from bayesaq.algebra.vecchia.covariance import Design, SplitCovariance
+from bayesaq.algebra.vecchia.factor import Whitening, Woodbury, white_design
 from bayesaq.engines.blocks.score import BlockScore
-from bayesaq.engines.blocks.system import Arrangement, whitening_of, woodbury_of
+from bayesaq.engines.blocks.system import Arrangement, low_rank_of, whitening_of
+from bayesaq.programs.parameters import Parameters
+from bayesaq.runtime.parallel import each
 
 _LOST_COLUMNS = 4
 #: A rough score whose bias is over so many sds takes more neighbours for the rest of the climb.
 _CORRECTABLE = 0.7
-_low_rank_times = jit(SplitCovariance.low_rank_times)
-_whitening_of = partial(whitening_of, kept=np.float64)
-_whiten, _residuals = jit(Precision.whiten), jit(Precision.residuals)
 
 
-@jit
-def _quadratic_forms(precision: Precision, columns: Array) -> Array:
-    return (columns * precision(columns)).sum()
+class _Pass(NamedTuple):
+    """Vecchia's likelihood under one covariance."""
+
+    whitening: Whitening
+    design: sparse.csr_array  #: W F
+    low_rank: Woodbury
+    value: float
+
+
+def _with_columns(covariance: SplitCovariance, count: int) -> SplitCovariance:
+    """For a design with so many more columns, which are no part of the data. In NumPy."""
+    low_rank, spread, mix = jax.device_get(covariance[2:])
+    spread, mix = np.pad(spread, ((0, count), (0, 0))), np.pad(mix, (0, count))
+    return covariance._replace(low_rank=low_rank, spread=spread, mix=mix)
 
 
 def _same(first: object, second: object) -> bool:
@@ -50,55 +62,63 @@ class VecchiaScore(BlockScore):
         #: For the current steps, the score and the information by the number of neighbours.
         self._known: tuple[object, dict[int, tuple[np.ndarray, np.ndarray]]] = None, {}
 
+    def move(
+        self, here: Parameters, nearby: Sequence[Parameters], step: float, tolerance: float
+    ) -> None:
+        self.here, self.covariance = here, self.arrangement.covariance(here)
+        self.aim(nearby, step)
+
+    def _design(self) -> tuple[Design, int]:
+        """With any lost columns after its own, and their number."""
+        design = self.arrangement.on_device[0]
+        if self.lost is None:
+            return design, 0
+        lost = [self.lost_column(k) / _LOST_COLUMNS**0.5 for k in range(_LOST_COLUMNS)]
+        columns = np.column_stack([self.arrangement.design.columns, *lost])
+        return design._replace(columns=jax.device_put(columns)), _LOST_COLUMNS
+
     def _differences(self, neighbours: int) -> tuple[np.ndarray, np.ndarray]:
-        """The score and the information."""
-        system, design = self.system, self.arrangement.on_device[0]
-        blocks, here = self.arrangement.blocks(neighbours), system.covariance
-        whitening = system.whitening
-        if blocks is not system.precision.blocks:
-            whitening = _whitening_of(design, blocks, here)
+        """The score and the information. The data and their fit are both mixes of F's columns."""
+        (design, lost), blocks = self._design(), self.arrangement.blocks(neighbours)
+        here, *nearby = (_with_columns(x, lost) for x in (self.covariance, *self.nearby))
 
-        lost = None
-        if self.lost is not None:
-            lost = (
-                np.column_stack([*map(self.lost_column, range(_LOST_COLUMNS))]) / _LOST_COLUMNS**0.5
-            )
+        def passed(covariance: SplitCovariance, known: _Pass | None = None) -> _Pass:
+            whitening = known.whitening if known else whitening_of(design, blocks, covariance)
+            white = known.design if known else white_design(blocks, whitening)
+            low_rank = jax.device_get(low_rank_of(covariance, whitening))
+            of_lost = low_rank.reduced.gram.diagonal()[len(here.mix) - lost :].sum()
+            value = low_rank.log_likelihood(covariance.mix, 0) - of_lost / 2
+            return _Pass(whitening, white, low_rank, value)
 
-        def precision_at(covariance: SplitCovariance) -> tuple[Precision, np.ndarray, float]:
-            own = whitening
-            if not _same(covariance[:2], here[:2]):
-                own = _whitening_of(design, blocks, covariance)
-            low_rank = woodbury_of(covariance, *own[1:])
-            precision = Precision(design, blocks, own.weights, low_rank)
-            value = jax.device_get(low_rank).log_likelihood(np.asarray(covariance.mix), 0)
-            if lost is not None:
-                value -= float(_quadratic_forms(precision, lost)) / 2
-            return precision, np.ravel(own.log_sds), value
+        def on_columns(mix: np.ndarray) -> np.ndarray:
+            return np.pad(mix, (here.size - len(mix), 0))
 
-        precision, log_sds, value = precision_at(here)
-        fitted = np.asarray(_low_rank_times(here, design, self.solved.alpha))
-        residuals, columns = system.data - fitted, self.arrangement.design.columns
-        innovations = np.asarray(_whiten(precision, residuals))
-        score, moves, spreads = [], [], []
-        for covariance, mix in zip(self.nearby, self.mix_changes, strict=True):
-            other, other_log_sds, other_value = precision_at(covariance)
-            low_rank = np.asarray(_low_rank_times(covariance, design, self.solved.alpha)) - fitted
-            moved = residuals + columns @ mix[:, None] - low_rank / np.sqrt(2)
-            moves.append((np.asarray(_whiten(other, moved)) - innovations) / self.step)
-            score.append((other_value - value) / self.step)
-            spreads.append((other_log_sds - log_sds) / self.step)
-        white = np.concatenate(moves, axis=-1)
-        left = np.reshape(_residuals(precision, white), (-1, len(moves)))
-        information = white.reshape(left.shape).T @ left + np.inner(spreads, spreads)
-        information = (information + information.T) / 2 + self.replicates_information
-        return np.array(score) + self.replicates_score, information
+        at = passed(here)
+        root, factor, _, explained = at.low_rank
+        fitted = root @ linalg.solve_triangular(factor.T, explained @ here.mix)
+        innovations = at.design @ (on_columns(here.mix) - fitted)
+        alpha = at.design.T @ innovations  # F' inv(K) y
+        before = here.prior() @ alpha
+
+        def change(covariance: SplitCovariance) -> tuple[float, np.ndarray, np.ndarray]:
+            there = passed(covariance, at if _same(covariance[:2], here[:2]) else None)
+            shift = (covariance.prior() @ alpha - before) / np.sqrt(2)
+            moved = there.design @ (on_columns(covariance.mix) - fitted - shift)
+            log_sds = np.ravel(there.whitening.log_sds) - np.ravel(at.whitening.log_sds)
+            return there.value - at.value, moved - innovations, log_sds
+
+        changes = each(change, nearby, memory=3 * at.whitening.rows.nbytes + 10 * factor.nbytes)
+        score, moves, spreads = (np.array(x) / self.step for x in zip(*changes, strict=True))
+        absorbed = solve_lower(factor, root.transposed() @ (at.design.T @ moves.T))
+        information = moves @ moves.T - absorbed.T @ absorbed + spreads @ spreads.T
+        return score + self.replicates_score, information + self.replicates_information
 
     def value(self, simulations: int) -> float:
-        arrangement, covariance = self.arrangement, self.system.covariance
+        arrangement, covariance = self.arrangement, self.covariance
         blocks = arrangement.blocks(arrangement.sizes.most_neighbours)
-        _, log_sds, gram = _whitening_of(arrangement.on_device[0], blocks, covariance)
-        low_rank = woodbury_of(covariance, log_sds, gram)
-        return float(low_rank.log_likelihood(covariance.mix, len(self.system.data) - 1))
+        whitening = whitening_of(arrangement.on_device[0], blocks, covariance)
+        cells = len(arrangement.design.columns) - 1
+        return float(low_rank_of(covariance, whitening).log_likelihood(covariance.mix, cells))
 
     def _at(self, neighbours: int) -> np.ndarray:
         """The score with so many neighbours, whose information becomes the current one."""
