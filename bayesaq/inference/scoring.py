@@ -175,7 +175,7 @@ class _Climber:
             # A long step that undoes the last one has overshot.
             swings = far and step @ before < -0.7 * np.linalg.norm(step) * np.linalg.norm(before)
             longest, before = np.abs(step).max() / 2 if swings else min(2 * longest, _LONGEST), step
-            history = (newton, step) if mode.distance(last.centre) < 5 else None
+            history = (newton, step) if not far or mode.distance(last.centre) < 5 else None
             information = information * np.outer(last.jacobian(position), last.jacobian(position))
         return last, False
 

@@ -15,6 +15,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
+#: A chain of a higher precision moves so little in a step that float32 would lose the change.
+_STIFF = 300
+
 
 class Tridiagonal(NamedTuple):
     """Symmetric matrices end to end. ``off`` is as long as ``diagonal``, and ends each with 0."""
@@ -48,10 +51,34 @@ class Tridiagonal(NamedTuple):
         middle = lapack.dtbtrs(bands, 1 / self.diagonal.reshape(-1, 1))[0].reshape(self.off.shape)
         return Tridiagonal(middle, -self.off * np.roll(middle, -1, axis=-1))
 
-    def broadcast(self, shape: tuple[int, ...], dtype: type) -> "Tridiagonal":
-        """Repeated over ``(units, columns, times)``, for one long loop over all."""
-        parts = (np.broadcast_to(each[..., None, :], shape) for each in self)
-        return Tridiagonal(*(np.ascontiguousarray(each, dtype) for each in parts))
+
+class ChainBands:
+    """A `Tridiagonal` for each unit, which acts on arrays of ``(units, columns, times)``.
+
+    Its bands are repeated to match each shape, so that LAPACK makes one long loop over all.
+    """
+
+    def __init__(self, matrix: Tridiagonal, dtype: type) -> None:
+        self._bands = [each.astype(dtype)[..., None, :] for each in matrix]
+        self._by_shape: dict[tuple[int, ...], Tridiagonal] = {}
+
+    def _like(self, values: np.ndarray) -> Tridiagonal:
+        if (shape := values.shape) not in self._by_shape:
+            bands = (np.ascontiguousarray(np.broadcast_to(x, shape)) for x in self._bands)
+            self._by_shape[shape] = Tridiagonal(*bands)
+        return self._by_shape[shape]
+
+    def __matmul__(self, values: np.ndarray) -> np.ndarray:
+        return self._like(values) @ values
+
+    def solve(self, values: np.ndarray) -> np.ndarray:
+        """Given the factors, multiply by the inverse."""
+        return self._like(values).solve(values)
+
+
+def across(matrix: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Multiply the units' axis, which is the first, by a matrix."""
+    return (matrix @ values.reshape(len(values), -1)).reshape(len(matrix), *values.shape[1:])
 
 
 class Bridge(NamedTuple):
@@ -99,6 +126,11 @@ class Chain:
     def precision(self) -> Tridiagonal:
         """The precision matrix. A walk's is singular, and holds for centred values."""
         return self._precision(0.0 if self.rho is None else 1.0)
+
+    @property
+    def dtype(self) -> type:
+        """The shortest floating-point type in which its precision can be used."""
+        return np.float64 if self.precision.diagonal.max() > _STIFF else np.float32
 
     def centre(self, values: np.ndarray) -> np.ndarray:
         """Take the mean out of a walk."""

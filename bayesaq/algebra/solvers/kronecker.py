@@ -20,10 +20,6 @@ Preconditioned conjugate gradients (Hestenes and Stiefel 1952, *J. Res. Natl. Bu
 409-436) find the minimum, at which ``alpha = P (y + u - m)`` is ``inv(S) y``. They give no
 determinant, so a fit follows the score: see `kronecker_derivatives`.
 
-The Hessian in u is ``P + D``. With W the cells' precisions, the *slack* ``s = 1 - base W``, and x
-the two blocks' sum, its inverse is ``base s + s Cov(x | y) s``. The preconditioner is the same with
-independent sites, each of which has the variance that the other sites leave it.
-
 Arrays on the panel are ``(sites, columns, times)``, in float32.
 """
 
@@ -35,7 +31,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from bayesaq.algebra.solvers.chains import Chain, Tridiagonal
+from bayesaq.algebra.solvers.chains import Chain, ChainBands, Tridiagonal, across
+from bayesaq.algebra.solvers.kronecker_preconditioner import CellPreconditioner
 from bayesaq.algebra.solvers.system import Cost, Layout, System
 
 #: Tolerances: the relative error in ``y' inv(S) y`` at which conjugate gradients stop.
@@ -44,8 +41,6 @@ ROUGH, FAIR, TIGHT = 1e-3, 1e-5, 1e-8
 _WARM_START_REDUCTION = 1e-3
 _MOST_ITERATIONS = 2000
 _USUAL_ITERATIONS = 25
-#: A chain of a higher precision moves so little in a step that float32 would lose the change.
-_STIFF = 300
 #: So many cells at a time stay in the processor's cache.
 _CHUNK = 150_000
 
@@ -131,11 +126,6 @@ class Solution(NamedTuple):
         return Solution(mixed[0], mixed[1], mixed[2], contrasts @ weights)
 
 
-def across(matrix: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Multiply the sites' axis by a matrix."""
-    return (matrix @ values.reshape(len(values), -1)).reshape(len(matrix), *values.shape[1:])
-
-
 def dots(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """The inner product of each column of one panel with the same column of the other."""
     return np.einsum("ict,ict->ic", left, right).sum(axis=0, dtype=float)
@@ -150,21 +140,9 @@ def _spectra(dynamic: np.ndarray, static: np.ndarray) -> tuple[np.ndarray, np.nd
     if not static.any():
         variances, basis = np.linalg.eigh(dynamic)
         return basis, variances, 0 * variances
-    basis = np.linalg.eigh(dynamic / dynamic.trace() + static / static.trace())[1]
-    first, second = (np.einsum("ij,ij->j", basis, each @ basis) for each in (dynamic, static))
-    return basis, first, second
-
-
-class _Factors(NamedTuple):
-    """For each of some units: a tridiagonal matrix's factors, and a part of rank one."""
-
-    tridiagonal: Tridiagonal
-    direction: np.ndarray  #: (units, times)
-    variance: np.ndarray  #: (units,), of the static block
-
-    def static(self, values: np.ndarray) -> np.ndarray:
-        """The static block's mean, ``(units, columns, 1)``."""
-        return self.variance[:, None, None] * (values @ self.direction[:, :, None])
+    sums, basis = np.linalg.eigh(dynamic / dynamic.trace() + static / static.trace())
+    variances = np.einsum("ij,ij->j", basis, dynamic @ basis)
+    return basis, variances, (sums - variances / dynamic.trace()) * static.trace()
 
 
 class PanelSystem:
@@ -193,29 +171,29 @@ class PanelSystem:
         # D is one over each cell's noise variance beyond the base. Where there is none, u is zero.
         excess = self.precisions / np.maximum(slack, 1e-6)
         self._excess_precision = excess.astype(np.float32)[:, None]
-
         self._free = (slack > 1e-6).astype(np.float32)[:, None]
-        self._slack = slack.astype(np.float32)[:, None] * self._free
 
-        diagonal = self.chain.precision.diagonal
-        self._dtype = np.float64 if diagonal.max() > _STIFF else np.float32
-        factors = self._eigenvector_factors()
+        factors, precision = self._eigenvector_factors(), self.chain.precision
+        self._factors, self._precision = (
+            ChainBands(x, self.chain.dtype) for x in (factors, precision)
+        )
+        level = precision @ factors.solve(np.ones_like(self.precisions))
         #: By eigenvector: P 1 without the static block, and that block's posterior variance.
-        self.level = self.chain.precision @ factors.solve(np.ones_like(self.precisions))
-        self.static_posterior = self.static / (1 + self.static * self.level.sum(axis=1))
-        self._inverse = self._rounded(factors, self.level, self.static_posterior)
-        self.level = self._inverse.direction
-        self._preconditioner = self._independent_sites(basis**2)
+        self.level = level.astype(np.float32)
+        self.static_posterior = self.static / (1 + self.static * level.sum(axis=1))
+
+        self._cell_preconditioner = CellPreconditioner(
+            self.chain, basis, self.dynamic, self.static, self.precisions, slack * (slack > 1e-6)
+        )
         # The trend's block treats the mean over the sites as one more Markov chain.
         sums, prior = basis.sum(axis=0) ** 2, self.trend.precision
-        scale = sums @ (1 / (self.dynamic + self.base * diagonal.mean()))
-        bands = zip(self.chain.precision, prior, strict=True)
+        scale = sums @ (1 / (self.dynamic + self.base * precision.diagonal.mean()))
+        bands = zip(precision, prior, strict=True)
         trend_block = Tridiagonal(
             *(scale * own + theirs / self.trend_variance for own, theirs in bands)
         )
         trend_block.diagonal[0] *= 1 + 1e-9  # A walk's singular prior may be all that there is.
         self._trend_preconditioner = trend_block.factored()
-        self._bands: dict[tuple[int, ...], list[Tridiagonal]] = {}
         self.iterations = 0
 
     def _eigenvector_factors(self) -> Tridiagonal:
@@ -223,24 +201,6 @@ class PanelSystem:
         return Tridiagonal(
             self.dynamic[:, None] + diagonal, np.tile(off, (self.panel.sites, 1))
         ).factored()
-
-    def _rounded(self, factors: Tridiagonal, *static: np.ndarray) -> _Factors:
-        bands = Tridiagonal(*(each.astype(self._dtype) for each in factors))
-        return _Factors(bands, *(each.astype(np.float32) for each in static))
-
-    def _independent_sites(self, squares: np.ndarray) -> _Factors:
-        """``Cov(x | y)`` for each site alone. ``squares`` are those of the basis."""
-
-        def left(variances: np.ndarray, noise: float) -> np.ndarray:
-            """Of each site's variance, if the others are seen through this noise."""
-            return np.maximum(1 / (squares @ (1 / (variances + noise))) - noise, 1e-6 * noise)
-
-        (diagonal, off), seen = self.chain.precision, self.precisions
-        dynamic = left(self.dynamic, self.base)[:, None]
-        static = left(self.static, self.base / len(diagonal))
-        factors = Tridiagonal(diagonal / dynamic + seen, off / dynamic).factored()
-        unexplained = 1 - factors.solve(seen)
-        return self._rounded(factors, unexplained, 1 / (1 / static + np.vecdot(seen, unexplained)))
 
     @cached_property
     def inverse_bands(self) -> Tridiagonal:
@@ -255,21 +215,15 @@ class PanelSystem:
         own = diagonal * bands.diagonal + between + np.roll(between, 1, axis=1)
         return (own - self.static_posterior[:, None] * self.level**2).astype(np.float32)
 
-    def _broadcast(self, shape: tuple[int, ...]) -> list[Tridiagonal]:
-        """The three tridiagonal matrices of an iteration, repeated to match a panel's shape."""
-        if shape not in self._bands:
-            matrices = self._inverse.tridiagonal, self.chain.precision, self._preconditioner[0]
-            self._bands[shape] = [each.broadcast(shape, self._dtype) for each in matrices]
-        return self._bands[shape]
-
     def decompose(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """In the basis: a full panel's dynamic block over its variance, static block, and P y."""
-        factors, precision, _ = self._broadcast(values.shape)
         rotated = across(self.basis.T, values)
-        rotated -= (static := self._inverse.static(rotated))
-        dynamic = factors.solve(rotated)
-        alpha = np.asarray(precision @ dynamic, np.float32)
-        return np.asarray(dynamic, np.float32), static[:, :, 0], alpha
+        static = (rotated @ self.level[:, :, None])[:, :, 0]
+        static *= self.static_posterior[:, None]
+        rotated -= static[:, :, None]
+        dynamic = self._factors.solve(rotated)
+        alpha = np.asarray(self._precision @ dynamic, np.float32)
+        return np.asarray(dynamic, np.float32), static, alpha
 
     def times_inverse(self, values: np.ndarray) -> np.ndarray:
         """Multiply a complete panel by P."""
@@ -295,15 +249,8 @@ class PanelSystem:
         return result
 
     def _precondition(self, gradient: np.ndarray) -> np.ndarray:
-        result, sites, loads = (
-            np.empty_like(gradient),
-            self._preconditioner,
-            self._slack * gradient[:-1],
-        )
-        cells = np.multiply(np.float32(self.base), gradient[:-1], out=result[:-1])
-        cells += sites.static(loads) * sites.direction[:, None]
-        cells += self._broadcast(loads.shape)[2].solve(loads)
-        cells *= self._slack
+        result = np.empty_like(gradient)
+        self._cell_preconditioner(gradient[:-1], out=result[:-1])
         result[-1] = self.trend.centre(self._trend_preconditioner.solve(gradient[-1].astype(float)))
         return result
 
@@ -315,9 +262,17 @@ class PanelSystem:
         return np.concatenate([(by_site + by_time) * ~seen, 0 * data[:1]], dtype=np.float32)
 
     def solve(
-        self, columns: np.ndarray, tolerance: float, start: np.ndarray | None = None
+        self,
+        columns: np.ndarray,
+        tolerance: float,
+        start: np.ndarray | None = None,
+        may_lag: bool = False,
     ) -> Solution:
-        """Solve for ``(rows, columns)`` of data. ``start`` is a nearby solution's unknowns."""
+        """Solve for ``(rows, columns)`` of data. ``start`` is a nearby solution's unknowns.
+
+        Unless it ``may_lag``, the solution goes most of the way from there, even if the start was
+        within the tolerance. Otherwise it would not show the change.
+        """
         means, shared = self._mean @ columns, self.panel.shared
         data, contrasts = self._as_panel(means), columns[shared] - means[self.panel.slots[shared]]
         del means
@@ -330,7 +285,7 @@ class PanelSystem:
 
         quadratic_form = np.abs(dots(alpha(), data) + dots(gradient, unknowns)) + 1e-20
         direction, enough = self._precondition(gradient), tolerance * quadratic_form
-        if start is not None:  # Or the solution would lag behind the change that it is to show.
+        if start is not None and not may_lag:
             reduced = _WARM_START_REDUCTION * dots(gradient, direction)
             enough = np.clip(reduced, TIGHT * quadratic_form / 10, enough)
 

@@ -15,8 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesaq.algebra.solvers import kronecker as panel
-from bayesaq.algebra.solvers.chains import Tridiagonal
-from bayesaq.algebra.solvers.kronecker import PanelSystem, Solution, across, dots
+from bayesaq.algebra.solvers.chains import Tridiagonal, across
+from bayesaq.algebra.solvers.kronecker import PanelSystem, Solution, dots
 from bayesaq.algebra.solvers.system import System
 
 

@@ -16,7 +16,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from bayesaq.algebra.solvers.kronecker import PanelSystem, across
+from bayesaq.algebra.solvers.chains import across
+from bayesaq.algebra.solvers.kronecker import PanelSystem
 
 
 class SimulatedErrors(NamedTuple):

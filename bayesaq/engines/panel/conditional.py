@@ -16,7 +16,8 @@ import numpy as np
 import pandas as pd
 
 from bayesaq.algebra.regression import Normal
-from bayesaq.algebra.solvers.kronecker import FAIR, TIGHT, Panel, PanelSystem, Solution, across
+from bayesaq.algebra.solvers.chains import across
+from bayesaq.algebra.solvers.kronecker import FAIR, TIGHT, Panel, PanelSystem, Solution
 from bayesaq.algebra.solvers.kronecker_errors import (
     PredictionErrors,
     SimulatedErrors,
@@ -34,6 +35,7 @@ from bayesaq.engines.separable.conditional import (
 from bayesaq.engines.separable.query import BlockQuery, append_coefficients
 from bayesaq.engines.separable.surfaces import PriorSurfaces
 from bayesaq.programs.parameters import Parameters
+from bayesaq.runtime import parallel
 from bayesaq.runtime.resources import (
     BoundedCache,
     Item,
@@ -258,16 +260,21 @@ class PanelConditional(SeparableConditional):
 
         by_site = any(each.block.size > 1 for each in query.projections)
         cache = self.siblings.cache("errors", 1.2e8)
-        for span, time, repeats in zip(query.spans, query.times, query.repeats, strict=True):
-            if not repeats:
-                seen = {index: each[positions[index][span]].T for index, each in rotated.items()}
-                none = np.zeros((panel.sites, span.stop - span.start if by_site else 1), "f4")
-                dynamic = seen.get(panel.dynamic, none)
-                static = None if panel.static is None else seen.get(panel.static, none)
+
+        def loadings() -> Iterator[tuple[slice, float, dict[int, np.ndarray]]]:
+            for span, time, repeats in zip(query.spans, query.times, query.repeats, strict=True):
+                if not repeats:
+                    seen = {k: each[positions[k][span]].T for k, each in rotated.items()}
+                yield span, time, seen
+
+        def add_errors(job: tuple[slice, float, dict[int, np.ndarray]]) -> None:
+            span, time, seen = job
+            none = np.zeros((panel.sites, span.stop - span.start if by_site else 1), "f4")
+            static = None if panel.static is None else seen.get(panel.static, none)
             at_time = cache(
                 (self.siblings.index, time), partial(PredictionErrors, self.solver, sample, time)
             )
-            exact, errors = at_time(dynamic, static)
+            exact, errors = at_time(seen.get(panel.dynamic, none), static)
             errors = errors + (query.fixed[span] @ coefficient_errors).T
             if panel.trend in seen:
                 errors += at_time.trend[:, None] * seen[panel.trend]
@@ -275,6 +282,11 @@ class PanelConditional(SeparableConditional):
             variance[span] += exact + (errors**2).mean(axis=0)
             if crossed is not None:
                 crossed[span] = (coefficient_errors @ errors).T / len(errors)
+
+        largest = max(span.stop - span.start for span in query.spans)
+        list(
+            parallel.each(add_errors, loadings(), memory=40 * panel.sites * (largest + panel.sites))
+        )
         return RowMoments(mean, np.maximum(variance, 0), crossed)
 
     def _kriged_readings(self, surfaces: PriorSurfaces, wanted: np.ndarray) -> np.ndarray:

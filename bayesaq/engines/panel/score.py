@@ -11,6 +11,7 @@ mean over simulations, as in Hutchinson's estimator. The average information is
 1440-1450).
 """
 
+import copy
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
@@ -45,18 +46,22 @@ class PanelScore:
     def move(
         self, here: Parameters, nearby: Sequence[Parameters], step: float, tolerance: float
     ) -> None:
-        engine, start = self.engine, self._starts.get("data")
+        engine, start = copy.copy(self.engine), self._starts.get("data")
         if start is not None:  # There may be no room for two.
             del self._at, self._derivatives
         regression, _, _, replicates, _ = engine.observations
+        engine.model = replace(engine.model, covariances=engine.model.covariances.memoised())
         self._tolerance = tolerance
         self._at = PanelConditional(
             engine, self.panel, self.simulations, here, None, tolerance, start
         )
         self._starts["data"] = self._at.own.unknowns
-        model = replace(engine.model, covariances=engine.model.covariances.memoised())
-        systems = (BlockPrior(model, engine.observations, x).system for x in nearby)
-        self._derivatives = [CovarianceDerivative(self._at.solver, each, step) for each in systems]
+
+        def derivative(there: Parameters) -> CovarianceDerivative:
+            system = BlockPrior(engine.model, engine.observations, there).system
+            return CovarianceDerivative(self._at.solver, system, step)
+
+        self._derivatives = self._at.in_parallel(derivative, nearby)
 
         def differences(values: list[np.ndarray]) -> np.ndarray:
             return (np.array(values[1:]) - values[0]) / step
@@ -99,7 +104,10 @@ class PanelScore:
         def solve(some: slice) -> Solution:
             columns = np.hstack([each.applied(alpha) for each in self._derivatives[some]])
             columns += at.regression.columns[:, 1:] @ moved[some].T
-            return at.solver.solve(columns, tolerance)
+            key = "information", some.start
+            solution = at.solver.solve(columns, tolerance, self._starts.get(key), may_lag=True)
+            self._starts[key] = solution.unknowns
+            return solution
 
         parts = at.in_parallel(solve, self.panel.chunks(len(moved)))
         with_covariates = np.hstack([at.solver.gram(at.covariates, each) for each in parts])
