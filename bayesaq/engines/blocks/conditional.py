@@ -21,6 +21,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from bayesaq.algebra.arrays import Array, cholesky, jit, solve_lower
+from bayesaq.algebra.kernels.base import distinct_points
 from bayesaq.algebra.regression import Normal
 from bayesaq.algebra.vecchia.covariance import (
     BlockDiagonal,
@@ -44,10 +45,11 @@ from bayesaq.engines.blocks.split import WalkLines
 from bayesaq.engines.blocks.surfaces import TermSurfaces
 from bayesaq.engines.blocks.system import PRECISE, Arrangement, BlockSystem, Solved, batch_size
 from bayesaq.programs.parameters import Parameters
+from bayesaq.runtime.resources import Result, after_the_first, workers_for
 
 Kept = TypeVar("Kept")
-#: The conditionals' factors are kept, up to so many bytes.
-_FACTOR_BYTES = 300e6
+#: The conditionals' factors and their low-rank draws are kept, up to so many bytes.
+_FACTOR_BYTES, _DRAW_BYTES = 300e6, 120e6
 #: The rows of a patch are predicted so many at a time.
 _ROWS = 512
 
@@ -55,6 +57,14 @@ _ROWS = 512
 @jit
 def _roots(design: Design, covariance: SplitCovariance, cells: Array) -> Array:
     return cholesky(jax.vmap(partial(covariance.remainder_among, design))(cells))
+
+
+class _Weights(NamedTuple):
+    """Those of kriging some rows from some cells."""
+
+    rows: np.ndarray
+    cells: np.ndarray
+    weights: np.ndarray  #: (rows, cells)
 
 
 class _Kriged(NamedTuple):
@@ -65,10 +75,9 @@ class _Kriged(NamedTuple):
     root: np.ndarray  #: the Cholesky factor of the remainder among the cells
     white: np.ndarray  #: its inverse times their covariance with the rows, (cells, rows)
 
-    @property
-    def weights(self) -> np.ndarray:
-        """Those of kriging, ``(rows, cells)``."""
-        return linalg.solve_triangular(self.root.T, self.white, check_finite=False).T
+    def weights(self) -> _Weights:
+        solved = linalg.solve_triangular(self.root.T, self.white, check_finite=False)
+        return _Weights(self.rows, self.cells, solved.T)
 
     def of(self, columns: np.ndarray) -> np.ndarray:
         """The weights times ``(cells, columns)``."""
@@ -131,45 +140,54 @@ class PatchConditional(Conditional[PatchQuery]):
             )
         return total
 
-    def _kriged(self, query: PatchQuery) -> Iterator[_Kriged]:
-        """Patch by patch. Rows that want nothing of the remainder need no cells."""
+    def _kriged(self, query: PatchQuery, use: Callable[[_Kriged], Result]) -> list[Result]:
+        """Use each patch, on any core. Rows that want nothing of the remainder need no cells."""
         if not query.remainder:
             count = len(query.rows)
-            for rows in np.array_split(np.arange(count), count // 2048 + 1):
-                yield _Kriged(rows, rows[:0], np.zeros((0, 0)), np.zeros((0, len(rows))))
-            return
+            return [
+                use(_Kriged(rows, rows[:0], np.zeros((0, 0)), np.zeros((0, len(rows)))))
+                for rows in np.array_split(np.arange(count), count // 2048 + 1)
+            ]
         blocks = [
             (each.with_cells(self.parameters.terms), self.design.separable[k])
             for k, each in query.remainder.items()
         ]
         count = min(batch_size(len(query.groups[0][1])), 64)
-        for first in range(0, len(query.groups), count):
-            batch = query.groups[first : first + count]
+
+        def work(first: int) -> list[Result]:
+            batch, results = query.groups[first : first + count], []
             index = np.array([cells for _, cells in batch], np.int32)
             index = np.resize(index, (count, index.shape[1]))
             roots = _roots(self.arrangement.on_device[0], self.covariances, index)
             for (rows, cells), root in zip(batch, np.asarray(roots), strict=False):
                 seen = [(x, Loads(*(each[cells] for each in loads))) for x, loads in blocks]
+                root = np.asfortranarray(root)
                 for some in np.array_split(rows, -(-len(rows) // _ROWS)):
                     cross = reduce(np.add, (covariance(some, loads) for covariance, loads in seen))
-                    yield _Kriged(some, cells, root, solve_lower(root, cross.T))
+                    results.append(use(_Kriged(some, cells, root, solve_lower(root, cross.T))))
+            return results
 
-    def _weights(self, query: PatchQuery) -> tuple[np.ndarray, sparse.csr_array]:
-        """The cells that predict any of the rows, and every row's kriging weights on them."""
+        batches = after_the_first(work, range(0, len(query.groups), count), workers_for(0, 1e8))
+        return [result for each in batches for result in each]
 
-        def find() -> tuple[np.ndarray, sparse.csr_array]:
-            found = [(each.rows, each.cells, each.weights) for each in self._kriged(query)]
-            shape = len(query.rows), len(found[0][1])
-            weights, columns = np.zeros(shape), np.zeros(shape, np.int32)
-            cells = np.unique([near for _, near, _ in found])
-            for rows, near, own in found:
-                weights[rows], columns[rows] = own, cells.searchsorted(near)
-            entries = weights.ravel(), columns.ravel(), shape[1] * np.arange(shape[0] + 1)
-            matrix = sparse.csr_array(entries, (shape[0], len(cells)))
-            real = cells < len(self.data) - 1
-            return cells[real], matrix if real.all() else matrix[:, :-1]
+    def _weights(self, query: PatchQuery) -> tuple[np.ndarray, list[_Weights]]:
+        """The cells that predict any of the rows, and the patches, with their cells among those."""
+
+        def find() -> tuple[np.ndarray, list[_Weights]]:
+            found = self._kriged(query, _Kriged.weights)
+            cells = np.unique([each.cells for each in found])
+            cells = cells[cells < len(self.data) - 1]  # The spare cell comes after them.
+            return cells, [x._replace(cells=cells.searchsorted(x.cells)) for x in found]
 
         return self._keep(query, "weights", find)
+
+    def _weighted(self, query: PatchQuery, values: np.ndarray) -> np.ndarray:
+        """The kriging of columns of values at the cells of `_weights`."""
+        result = np.empty((len(query.rows), values.shape[1]))
+        values = np.pad(values, ((0, 1), (0, 0)))
+        for rows, cells, weights in self._weights(query)[1]:
+            result[rows] = weights @ values.take(cells, axis=0)
+        return result
 
     def _residuals(self, columns: np.ndarray, solved: Solved) -> np.ndarray:
         """Columns of data less the fit of their low-rank part."""
@@ -198,8 +216,8 @@ class PatchConditional(Conditional[PatchQuery]):
     def _moved(self, query: PatchQuery, columns: np.ndarray, solved: Solved) -> np.ndarray:
         total = self._without_patches(query, solved)
         if query.remainder and not self.arrangement.sizes.exact_solves:
-            cells, weights = self._weights(query)
-            total += weights @ self._residuals(columns, solved)[cells]
+            cells = self._weights(query)[0]
+            total += self._weighted(query, self._residuals(columns, solved)[cells])
         return total
 
     def _prior_means(self, query: PatchQuery) -> np.ndarray:
@@ -225,7 +243,7 @@ class PatchConditional(Conditional[PatchQuery]):
         exact = self.arrangement.sizes.exact_solves
         residuals = None if exact else self._residuals(self.data, self.solved)
 
-        for kriged in self._kriged(query):
+        def add_patch(kriged: _Kriged) -> None:
             rows, cells, _, white = kriged
             errors = np.zeros((len(rows), len(self.inverse)))
             if len(cells):
@@ -242,6 +260,8 @@ class PatchConditional(Conditional[PatchQuery]):
                 mean[rows] += kriged.of(residuals[cells])[:, 0]
             if crossed is not None:
                 crossed[rows] = errors[:, self.last] @ of_coefficients.T
+
+        self._kriged(query, add_patch)
         return RowMoments(mean, np.maximum(variance, 0), crossed)
 
     def _noise(self, batch: DrawBatch, cells: np.ndarray) -> np.ndarray:
@@ -258,31 +278,53 @@ class PatchConditional(Conditional[PatchQuery]):
         independent[self.last] = np.linalg.pinv(posterior.root / scales) @ (errors / scales)
         return self.inverse.T @ independent, errors
 
-    def draws(self, queries: Sequence[PatchQuery], batch: DrawBatch) -> list[np.ndarray]:
-        split, cells = self.arrangement.split, self.arrangement.split.problem.cells.rows
-        surfaces = TermSurfaces(self.arrangement.kernels, self.parameters, batch)
-        white, coefficients = self._low_rank_errors(batch)
-        values = self.root @ white
+    def _held_out_sites(self, query: PatchQuery) -> np.ndarray | None:
+        """All the sites, if cells are hidden and the rows are at sites, as in a validation."""
+        if not self.arrangement.hides:
+            return None
+        sites = distinct_points(self.arrangement.split.problem.cells.rows.places)[0]
+        return sites if np.isin(query.rows.places, sites).all() else None
+
+    def _low_rank_draws(
+        self, surfaces: TermSurfaces, wanted: frozenset[int]
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The errors of the wanted blocks' white values, at the knots, and of the coefficients."""
+        split, (white, coefficients) = self.arrangement.split, self._low_rank_errors(surfaces.batch)
+        values, cells = self.root @ white, split.problem.cells.rows
         values[len(values) - len(self.root.blocks[-1]) :] = 0
         # A low-rank term is a surface from the prior, moved to agree with the draw at the knots.
         for k, own in enumerate(split.low_rank):
             # A walk's bridges are the surface less its lines.
             is_drawn_whole = isinstance(own, WalkLines)
-            if is_drawn_whole or any(k in query.low_rank for query in queries):
+            if is_drawn_whole or k in wanted:
                 at_knots = surfaces.at(own.block.terms.positions, own.knot_rows(cells), False)
                 white[self.spans[k]] -= solve_lower(self.root.blocks[k], at_knots)
                 values[self.spans[k]] -= at_knots * is_drawn_whole
+        return white, values, coefficients
+
+    def draws(self, queries: Sequence[PatchQuery], batch: DrawBatch) -> list[np.ndarray]:
+        split, cells = self.arrangement.split, self.arrangement.split.problem.cells.rows
+        sites = self._keep(queries[0], "sites", partial(self._held_out_sites, queries[0]))
+        surfaces = TermSurfaces(self.arrangement.kernels, self.parameters, batch, sites)
+        wanted = frozenset(k for query in queries for k in query.low_rank)
+        draw = partial(self._low_rank_draws, surfaces, wanted)
+        if batch.coefficients is None and not self.arrangement.hides:  # Tiles of a map share them.
+            key = self.siblings.index, batch.keys.tobytes(), batch.seed, wanted
+            draw = partial(self.siblings.cache("low rank", _DRAW_BYTES), key, draw)
+        white, values, coefficients = draw()
         results, remainder = [], [k for x in split.remainder for k in x.block.terms.positions]
         for query in queries:
             total = self._low_rank_at(query, white) + query.fixed @ coefficients
-            total += surfaces.at(query.part.terms, query.rows)
             if query.remainder:
-                near, weights = self._weights(query)
+                near = self._weights(query)[0]
                 rows = cells.take(near)
-                readings = self.design.take(near).spread(values) + rows.fixed @ coefficients
-                total -= weights @ (
-                    readings + surfaces.at(remainder, rows) + self._noise(batch, near)
-                )
+                own, readings = surfaces.at_both(query.part.terms, query.rows, remainder, rows)
+                readings += self.design.take(near).spread(values) + rows.fixed @ coefficients
+                readings += self._noise(batch, near)
+                total += own
+                total -= self._weighted(query, readings)
+            else:
+                total += surfaces.at(query.part.terms, query.rows)
             results.append(self._keep(query, "means", partial(self.means, query))[:, None] + total)
         return results
 
