@@ -1,5 +1,6 @@
 """Samples of small blocks of cells, each with the neighbours that are to predict it."""
 
+from hashlib import sha256
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -9,10 +10,13 @@ from bayesaq.algebra.vecchia import neighbours
 from bayesaq.algebra.vecchia.neighbours import Geometry
 from bayesaq.engines.blocks.split import TermSplit, separable_terms
 from bayesaq.latent.problem import Problem
+from bayesaq.runtime.resources import BoundedCache
 
 NEIGHBOURS = 48
 #: A block has so many cells of its own, or so many if they are one site's.
 _ROWS, _SITE_ROWS = 24, 3
+#: The fit that follows a search takes the same blocks, so a few samples are kept.
+_SAMPLES = BoundedCache(2e6)
 
 
 def geometry_of(problem: Problem) -> Geometry:
@@ -29,12 +33,17 @@ class Blocks(NamedTuple):
     @classmethod
     def ordered(cls, geometry: Geometry, most_rows: int) -> Self:
         """With earlier neighbours, as in Vecchia's likelihood. Coarse levels are mostly kept."""
-        own = neighbours.ordered_blocks(geometry, min(_ROWS, len(geometry.points)))
-        ranks = neighbours.shuffled(len(own)) + 1.0
-        ranks *= np.arange(1, len(own) + 1) if geometry.in_levels else 1
-        kept = np.sort(np.argsort(ranks, kind="stable")[: most_rows // _ROWS])
-        earlier = neighbours.earlier_neighbours(geometry, own, NEIGHBOURS, kept)
-        return cls(np.hstack([earlier, own[kept]]))
+
+        def sample() -> np.ndarray:
+            own = neighbours.ordered_blocks(geometry, min(_ROWS, len(geometry.points)))
+            ranks = neighbours.shuffled(len(own)) + 1.0
+            ranks *= np.arange(1, len(own) + 1) if geometry.in_levels else 1
+            kept = np.sort(np.argsort(ranks, kind="stable")[: most_rows // _ROWS])
+            earlier = neighbours.earlier_neighbours(geometry, own, NEIGHBOURS, kept)
+            return np.hstack([earlier, own[kept]])
+
+        digest = sha256(np.hstack([geometry.points, *geometry.views]).tobytes()).digest()
+        return cls(_SAMPLES((digest, geometry.in_levels, most_rows), sample))
 
     @classmethod
     def by_site(cls, geometry: Geometry, places: np.ndarray, most_rows: int) -> Self:

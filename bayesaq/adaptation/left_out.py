@@ -4,6 +4,8 @@ Many times at few sites can pin down a covariance that suits those very sites an
 the sites that are the replicates, and leaving each out shows what would hold at a new one.
 """
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
@@ -12,6 +14,7 @@ from bayesaq.adaptation.sampled_likelihood import SampledLikelihood
 from bayesaq.algebra.vecchia.neighbours import Geometry
 from bayesaq.latent.problem import Problem
 from bayesaq.programs.parameters import Parameters
+from bayesaq.runtime import parallel
 
 #: So many readings are predicted for each site, within limits, and so many blocks at a time.
 _A_SITE, _LEAST, _MOST, _STRIDE = 40, 6000, 30_000, 2000
@@ -26,14 +29,22 @@ class LeftOutSites:
             np.clip(_A_SITE * problem.site_count, _LEAST, _MOST),
         )
         blocks = Blocks.by_site(geometry, places, int(rows))
-        self._pieces = [SampledLikelihood(problem, x, start, 0) for x in blocks.pieces(_STRIDE)]
+        prepare = partial(SampledLikelihood, problem, start=start, most_rank=0)
+        self._pieces = list(parallel.each(prepare, blocks.pieces(_STRIDE)))
+        self._known: list[tuple[Parameters, np.ndarray]] = []
         self._real = blocks.own >= 0
         self.cells = blocks.own[self._real]
         self.sites = pd.factorize(places[self.cells])[0]
 
     def errors(self, parameters: Parameters) -> np.ndarray:
-        """Each cell's error and its sd, ``(2, cells)``."""
-        return np.hstack([each(parameters).from_neighbours for each in self._pieces])[:, self._real]
+        """Each cell's error and its sd, ``(2, cells)``. The best form so far is asked for again."""
+        for known, errors in self._known:
+            if known is parameters:
+                return errors
+        found = parallel.each(lambda each: each(parameters).from_neighbours, self._pieces)
+        errors = np.hstack(list(found))[:, self._real]
+        self._known.append((parameters, errors))
+        return errors
 
     def gain(self, simple: Parameters, rich: Parameters) -> float:
         """By how many standard errors among the sites the rich model's log score is the better."""

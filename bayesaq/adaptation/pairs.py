@@ -10,7 +10,6 @@ from math import prod
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from bayesaq.algebra.kernels.base import Prepared
 from bayesaq.data.columns import combinations
@@ -105,20 +104,6 @@ class Pairs:
         scale = term.sd**2 * (self._loadings[term.covariate] if term.covariate else 1.0)
         return prod(map(self._correlations, term.factors, term.arguments), start=scale)
 
-    def matrices(self, terms: Sequence[Term]) -> np.ndarray:
-        """The sum of some terms, ``(blocks, cells, cells)``."""
-        total = sum(map(self.covariances, terms), np.zeros(self.count))
-        return np.append(total, 0).take(self._kinds)
-
-    def sums(self, matrices: np.ndarray) -> np.ndarray:
-        """The entries of a matrix for each block, summed by kind."""
-        return np.bincount(self._kinds.ravel(), matrices.ravel(), self.count + 1)
-
-    def products(self, vectors: np.ndarray, by_kind: np.ndarray) -> np.ndarray:
-        """Each block's vector, times its matrix for each column of ``(kinds + 1, columns)``."""
-        entries = np.broadcast_to(vectors[:, None], self._kinds.shape).ravel()
-        starts = np.arange(0, len(entries) + 1, vectors.shape[1], dtype=np.int32)
-        summing = sparse.csr_array(
-            (entries, self._kinds.ravel(), starts), (vectors.size, len(by_kind))
-        )
-        return (summing @ by_kind).reshape(*vectors.shape, -1)
+    def matrices(self, by_kind: np.ndarray, blocks: slice = slice(None)) -> np.ndarray:
+        """From ``(kinds + 1, ...)``, with the padding last, to ``(blocks, cells, cells, ...)``."""
+        return by_kind.take(self._kinds[blocks], axis=0, mode="clip")

@@ -15,6 +15,7 @@ is the data less its part of `LowRank`, over whose posterior the score is averag
 """
 
 from collections.abc import Sequence
+from itertools import filterfalse
 from typing import NamedTuple
 
 import numpy as np
@@ -29,9 +30,12 @@ from bayesaq.engines.propagation.matching import PseudoObservations
 from bayesaq.latent.observations import Replicates
 from bayesaq.latent.problem import Problem
 from bayesaq.programs.parameters import Parameters
+from bayesaq.runtime import parallel
 
 #: The score is averaged over so many directions of the low-rank part, or over all if it has fewer.
 _PROBES = 48
+#: The derivatives of so many entries stay in the processor's cache.
+_CACHED = 400_000
 
 
 class Innovations(NamedTuple):
@@ -94,9 +98,10 @@ class SampledLikelihood:
 
     def __call__(self, parameters: Parameters) -> Innovations:
         """Raises `numpy.linalg.LinAlgError` if the covariance is not positive definite."""
-        matrices = self._pairs.matrices(
-            [x for x in parameters.terms if not self._low_rank.holds(x)]
-        )
+        by_kind = np.zeros(self._pairs.count + 1)
+        for term in filterfalse(self._low_rank.holds, parameters.terms):
+            by_kind[:-1] += self._pairs.covariances(term)
+        matrices = self._pairs.matrices(by_kind)
         np.einsum("bii->bi", matrices)[:] += self._noise(parameters)
         for matrix in matrices.mT:  # LAPACK turns each into its inverse factor, in place.
             if lapack.dpotrf(matrix, overwrite_a=True)[1]:
@@ -134,22 +139,30 @@ class SampledLikelihood:
         self, at: Innovations, nearby: Sequence[Parameters], step: float
     ) -> tuple[np.ndarray, np.ndarray]:
         """The score and the information. ``nearby`` are one step along each hyperparameter."""
-        here, (earlier, own) = at.parameters, np.split(at.inverses, [NEIGHBOURS], axis=1)
+        here = at.parameters
         changes, noise = self._changes(here, nearby), self._noise(here)
         noises = np.stack([self._noise(each) - noise for each in nearby], axis=2)
         white = np.concatenate([at.white[:, :, None], self._probes(at)], axis=2)
-        a, b = earlier.mT @ white[:, :NEIGHBOURS], own.mT @ white[:, NEIGHBOURS:]
-        slopes = (b @ (b + 2 * a).mT - own.mT @ own) / 2
-        score = self._pairs.sums(slopes) @ changes + np.tensordot(slopes.diagonal(0, 1, 2), noises)
 
-        def moved(vectors: np.ndarray) -> np.ndarray:
-            product = self._pairs.products(vectors, changes) + noises * vectors[:, :, None]
-            return (own @ product).reshape(-1, len(nearby))
+        def of_blocks(some: slice) -> tuple[np.ndarray, np.ndarray]:
+            """Their score, and their m and v."""
+            earlier, own = np.split(at.inverses[some], [NEIGHBOURS], axis=1)
+            a, b = earlier.mT @ white[some, :NEIGHBOURS], own.mT @ white[some, NEIGHBOURS:]
+            slopes = (b @ (b + 2 * a).mT - own.mT @ own) / 2
+            moves = self._pairs.matrices(changes, some)  # dK
+            np.einsum("biik->bik", moves)[:] += noises[some]
+            both = np.stack([a[:, :, 0], b[:, :, 0]], axis=1) @ moves.reshape(*a.shape[:2], -1)
+            moved = own[:, None] @ both.reshape(len(a), 2, -1, len(nearby))
+            return slopes.ravel() @ moves.reshape(-1, len(nearby)), moved
 
+        count = max(_CACHED // (at.inverses[0].size * len(nearby)), 1)
+        parts = (slice(first, first + count) for first in range(0, len(white), count))
+        scores, moved = zip(*parallel.each(of_blocks, parts, memory=1e7), strict=True)
+        of_mean, of_spread = np.concatenate(moved).swapaxes(0, 1).reshape(2, -1, len(nearby))
         of_few, shifts = self._low_rank.derivatives(at.low_rank, at.own.ravel(), here, nearby)
-        of_mean, of_spread = moved(a[:, :, 0]) + shifts / np.sqrt(2), moved(b[:, :, 0])
+        of_mean += shifts / np.sqrt(2)
         absorbed = at.low_rank.root.T @ (at.low_rank.white_design.T @ of_mean)
         information = of_mean.T @ of_mean - absorbed.T @ absorbed + of_spread.T @ of_spread / 2
         sds = [each.noise_sds for each in nearby]
         more_score, more_information = self._replicates.derivatives(here.noise_sds, sds, step)
-        return (score + of_few) / step + more_score, information / step**2 + more_information
+        return (sum(scores) + of_few) / step + more_score, information / step**2 + more_information

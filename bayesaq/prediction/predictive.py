@@ -139,7 +139,9 @@ class Predictive:
         """Tiles that keep a place's rows together, since its kriging weights serve all times."""
         most_rows = self.engine.tile_rows(len(self.points))
         most_places = max(min(most_rows, _TILE_WEIGHTS // self.engine.matrix_size), 1)
-        places, times = pd.factorize(rows.places)[0], self.problem.times_of(rows)
+        # Sorted places make strips, each of which needs few of the block engine's patches.
+        places = pd.factorize(rows.places, sort=len(rows) > most_places)[0]
+        times = self.problem.times_of(rows)
         order, start = np.argsort(places, kind="stable"), 0
         sorted_places = places[order]
         while start < len(order):

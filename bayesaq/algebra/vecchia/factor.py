@@ -20,7 +20,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import cho_solve, solve_triangular
-from scipy import sparse
+from scipy import linalg, sparse
 
 from bayesaq.algebra.arrays import Array, Outputs, cholesky, solve_lower
 from bayesaq.algebra.regression import Normal
@@ -90,7 +90,7 @@ class Whitening(NamedTuple):
 
 
 def whitening_of(
-    design: Design, blocks: RowBlocks, covariance: SplitCovariance, weights: type | None = None
+    design: Design, blocks: RowBlocks, covariance: SplitCovariance, weights: type | None
 ) -> Whitening:
     """One pass through the blocks.
 
@@ -142,6 +142,10 @@ class Woodbury(NamedTuple):
         """Of so many rows, which are this mix of the columns."""
         log_determinant, gram = self.reduced
         return -(rows * np.log(2 * np.pi) + log_determinant + mix @ gram @ mix) / 2
+
+    def white_means(self, mix: np.ndarray) -> np.ndarray:
+        """The posterior mean of the white values, given this mix of the columns. In NumPy."""
+        return linalg.solve_triangular(self.factor.T, self.explained @ mix, check_finite=False)
 
     def coefficients(self, mix: Array, prior: Normal) -> Normal:
         """Their posterior. They come last, so the factor's last block is their own."""

@@ -10,6 +10,7 @@ from scipy.stats import qmc
 
 from bayesaq.algebra.keyed import normals
 from bayesaq.algebra.metrics import FLAT, Metric
+from bayesaq.runtime.resources import workers_for
 
 #: A step in time counts as so many times the spacing of the places.
 _STEP = 1.5
@@ -25,12 +26,14 @@ _PROBES = 20
 _LONELY, _REACH = 8192, 32
 #: Neighbours are sought for so many blocks at a time.
 _STRIDE = 256
+#: A search is long if it finds so many coordinates.
+_THREADED = 30_000
 
 
-def _untied(points: np.ndarray, axes: np.ndarray | int) -> np.ndarray:
-    """One coordinate of each point. The others break its ties, so that a leaf stays compact."""
+def _untied(points: np.ndarray) -> np.ndarray:
+    """``(dimensions, points)``. The other coordinates break ties, so that a leaf stays compact."""
     slight = 1e-7 * np.pi ** -np.arange(points.shape[1], dtype=float)
-    return points[np.arange(len(points)), axes] + (points * slight).sum(axis=1)
+    return np.ascontiguousarray(points.T + (points * slight).sum(axis=1))
 
 
 class Tree(NamedTuple):
@@ -50,17 +53,18 @@ class Tree(NamedTuple):
         """Halve some of the points along their widest axis, until the parts have this size."""
         leaves, boxes = [], []
         nodes: list[list[float]] = []
+        coordinates, untied = points.T.copy(), _untied(points)
 
         def grow(rows: np.ndarray, box: np.ndarray) -> int:
             if len(rows) <= size:
-                leaves.append(np.append(rows, np.full(size - len(rows), -1)))
+                leaves.append(rows)
                 boxes.append(box)
                 return -len(leaves)
-            own, half = points[rows], size * (-(-len(rows) // size) // 2)
-            axis = int(np.ptp(own, axis=0).argmax())
-            own = _untied(own, axis)
+            own, half = coordinates.take(rows, axis=1), size * (-(-len(rows) // size) // 2)
+            axis = int((own.max(axis=1) - own.min(axis=1)).argmax())
+            own = untied[axis].take(rows)
             order = np.argpartition(own, [half - 1, half])
-            cut, low, high = own[order[half - 1 : half + 1]].mean(), box.copy(), box.copy()
+            cut, low, high = (own[order[half - 1]] + own[order[half]]) / 2, box.copy(), box.copy()
             low[1, axis] = high[0, axis] = cut
             number = len(nodes)
             nodes.append([axis, cut])
@@ -70,14 +74,15 @@ class Tree(NamedTuple):
         grow(rows, np.array([points[rows].min(axis=0), points[rows].max(axis=0)]))
         table = np.reshape(nodes, (len(nodes), 4))
         axes, children = table[:, 0].astype(int), table[:, 2:].astype(int)
+        leaves[-1] = np.append(leaves[-1], np.full(size - len(leaves[-1]), -1))
         return cls(np.array(leaves), np.array(boxes), axes, table[:, 1], children)
 
     def locate(self, points: np.ndarray) -> np.ndarray:
         """The leaf whose share of the space holds each point."""
-        found = np.full(len(points), 0 if len(self.cuts) else -1)
+        found, untied = np.full(len(points), 0 if len(self.cuts) else -1), _untied(points)
         while len(inner := np.flatnonzero(found >= 0)):
             nodes = found[inner]
-            above = _untied(points[inner], self.axes[nodes]) > self.cuts[nodes]
+            above = untied[self.axes[nodes], inner] > self.cuts[nodes]
             found[inner] = self.children[nodes, above.astype(int)]
         return ~found
 
@@ -152,6 +157,12 @@ class Geometry(NamedTuple):
     in_levels: bool
 
 
+def _query(tree: KDTree, points: np.ndarray, count: int) -> np.ndarray:
+    """The positions of the nearest neighbours. A long search takes every core."""
+    workers = workers_for(0, 1e6) if points.size * count > _THREADED else 1
+    return tree.query(points, count, workers=workers)[1]
+
+
 class _Nearest:
     """Nearest neighbours among some rows. Where sites are sparse, a time step counts for more."""
 
@@ -180,14 +191,14 @@ class _Nearest:
         )
         for level in np.unique(levels):
             some = levels == level
-            found[some] = self._tree(level).query(self._stretched(points[some], level), count)[1]
+            found[some] = _query(self._tree(level), self._stretched(points[some], level), count)
         return self.rows[found].reshape(*probes.shape[:2], count)
 
     def near_rows(self, own: np.ndarray, count: int) -> np.ndarray:
         """The same for groups of rows. Those that are near in each other view come in between."""
         found = [self.near(self.geometry.points[own], count)]
         for tree, view in zip(self._view_trees, self.geometry.views, strict=True):
-            found.append(self.rows[tree.query(view[own], count)[1]])
+            found.append(self.rows[_query(tree, view[own], count)])
         return np.concatenate(found, axis=1)
 
 

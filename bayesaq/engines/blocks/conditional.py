@@ -94,7 +94,7 @@ class PatchConditional(Conditional[PatchQuery]):
         self.arrangement, self.design, self.siblings = arrangement, arrangement.design, siblings
         system = self._system()
         self.covariances, self.data = system.covariance, system.data
-        self.solved = system.solve(system.data)
+        self.solved = system.solve_data()
         self.root = BlockDiagonal(jax.device_get(system.low_rank.root.blocks))
         #: S and J: ``S' S`` is the posterior covariance of the white values, and ``J = L S'``.
         self.inverse, self.spread = system.posterior_roots
@@ -103,12 +103,9 @@ class PatchConditional(Conditional[PatchQuery]):
         *self.spans, self.last = map(slice, ends, ends[1:])
 
     def _system(self) -> BlockSystem:
-        def make() -> tuple[BlockSystem, Array]:
-            system = BlockSystem(self.arrangement, self.parameters)
-            return system, system.precision.weights
-
+        make = partial(BlockSystem, self.arrangement, self.parameters)
         key = self.siblings.index, id(self.arrangement)
-        return self.siblings.cache("factors", _FACTOR_BYTES)(key, make)[0]
+        return self.siblings.cache("factors", _FACTOR_BYTES)(key, make)
 
     def _keep(self, query: PatchQuery, name: str, make: Callable[[], Kept]) -> Kept:
         """Batches of draws come one after another, and share all that is not random."""
@@ -339,8 +336,9 @@ class PatchConditional(Conditional[PatchQuery]):
         return self._moved(query, columns, self._system().solve(columns))
 
     def explain(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        fall = columns.T @ self._system().solve(columns).alpha[: len(columns)]
-        return columns.T @ self.solved.alpha[: len(columns), 0], (fall + fall.T) / 2
+        alpha = self._system().solve(columns).alpha[: len(columns)]
+        fall = columns.T @ alpha
+        return self.data[: len(columns), 0] @ alpha, (fall + fall.T) / 2
 
     def held_out(self, groups: Sequence[np.ndarray]) -> Iterator[HeldOutGroup]:
         """A group that is one whole cell needs no solve of its own."""

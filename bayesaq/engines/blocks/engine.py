@@ -37,7 +37,7 @@ class VecchiaLikelihood(NamedTuple):
 
     def __call__(self, parameters: Parameters) -> tuple[Array, Normal]:
         covariance = self.kernels(self.observations, parameters)
-        whitening = factor.whitening_of(self.design, self.blocks, covariance)
+        whitening = factor.whitening_of(self.design, self.blocks, covariance, None)
         low_rank = factor.woodbury_of(covariance, whitening.log_determinant, whitening.gram)
         value = low_rank.log_likelihood(covariance.mix, len(self.design.columns) - 1)
         value += self.observations.replicates.log_likelihood(parameters.noise_sds)

@@ -41,7 +41,7 @@ class BlockScore(ABC):
         vars(self).pop("system", None)  # Two would take twice the memory.
         self.system = BlockSystem(arrangement, here, self._neighbours)
         self.here, self.covariance = here, self.system.covariance
-        self.solved = self.system.solve(self.system.data, self.tolerance, self._start)
+        self.solved = self.system.solve_data(self.tolerance, self._start)
         self._start, self._neighbours = self.solved.alpha, self.system.neighbours
 
     def coefficients(self) -> Normal:

@@ -184,13 +184,9 @@ def _simulations(work: _Work, sizes: BlockSizes, limits: Thresholds) -> Simulati
     return Simulations(ScoreSimulations(width, few, many, 0), 0, width)
 
 
-def _thinning(problem: Problem, seconds: float, limits: Thresholds) -> Thinning:
-    """If each hyper-point takes so many seconds. Much data leaves them little room to differ."""
-    is_large = (
-        problem.site_count >= limits.one_point_from_sites
-        and len(problem.cells.rows) >= limits.one_point_from_cells
-    )
-    if HYPER_POINTS * seconds <= limits.block_mixing_seconds and not is_large:
+def _thinning(seconds: float, limits: Thresholds) -> Thinning:
+    """If each hyper-point takes so many seconds."""
+    if HYPER_POINTS * seconds <= limits.block_mixing_seconds:
         return Thinning()
     mixes = LEAST_MEMBERS * seconds <= limits.block_mixing_seconds
     return Thinning("spread" if mixes else "mean", LEAST_MEMBERS)
@@ -221,7 +217,7 @@ def offer(problem: Problem, limits: Thresholds, dimension: int) -> Offer:
     sizes = sizes._replace(sweeps=_SWEEPS if points and sweeps else sweeps)
     counts = counts._replace(points=points)
     conditioning += 2 * sweep
-    thinning = _thinning(problem, conditioning + passing, limits)
+    thinning = _thinning(conditioning + passing, limits)
 
     seconds = _COMPILING * (1.5 if sweeps else 1) + 1.2e-5 * work.cells
     seconds += conditioning * (1 if thinning.rule == "mean" else thinning.points)

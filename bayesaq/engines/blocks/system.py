@@ -177,7 +177,7 @@ class Arrangement:
 
 
 class Solved(NamedTuple):
-    """Columns of data y, solved."""
+    """Columns of data y, solved. `BlockSystem.solve_data` may give only ``white``."""
 
     alpha: Array  #: inv(K) y
     white: Array  #: the posterior mean of the low-rank part's white values
@@ -237,15 +237,30 @@ class BlockSystem:
         usual = sizes.climbing_neighbours if arrangement.is_fold else sizes.neighbours
         self._factorise(neighbours or usual)
 
+    def _whitening(self, weights: type | None) -> factor.Whitening:
+        design, blocks = self.arrangement.on_device[0], self.arrangement.blocks(self.neighbours)
+        return whitening_of(design, blocks, self.covariance, weights=weights)
+
     def _factorise(self, neighbours: int) -> None:
-        arrangement, self.neighbours = self.arrangement, neighbours
-        design, blocks = arrangement.on_device[0], arrangement.blocks(neighbours)
-        # A preconditioner needs few digits.
-        kept = np.float32 if arrangement.sizes.exact_solves else np.float64
-        whitening = whitening_of(design, blocks, self.covariance, weights=kept)
+        self.neighbours, exact = neighbours, self.arrangement.sizes.exact_solves
         vars(self).pop("posterior_roots", None)
+        # A preconditioner needs few digits. Otherwise W is seldom needed at all.
+        whitening = self._whitening(np.float32 if exact else None)
         self.low_rank = low_rank_of(self.covariance, whitening)
-        self.precision = Precision(design, blocks, whitening.rows, self.low_rank)
+        self._weights = whitening.rows if exact else None
+
+    @property
+    def precision(self) -> Precision:
+        if self._weights is None:
+            self._weights = self._whitening(np.float64).rows
+        design, blocks = self.arrangement.on_device[0], self.arrangement.blocks(self.neighbours)
+        return Precision(design, blocks, self._weights, self.low_rank)
+
+    @property
+    def nbytes(self) -> int:
+        """About what it holds, once it has W."""
+        entry = 4 if self.arrangement.sizes.exact_solves else 8
+        return entry * len(self.data) * 3 * self.neighbours // 2
 
     @cached_property
     def data(self) -> np.ndarray:
@@ -286,6 +301,13 @@ class BlockSystem:
                 continue
             parts.append(self._iterate(columns[:, some], start[:, some], tolerance))
         return Solved(*(np.hstack(each)[:, :count] for each in zip(*parts, strict=True)))
+
+    def solve_data(self, tolerance: float = PRECISE, start: np.ndarray | None = None) -> Solved:
+        """Unless solves are exact, this finds only the white values, which need no W."""
+        if self.arrangement.sizes.exact_solves:
+            return self.solve(self.data, tolerance, start)
+        white = jax.device_get(self.low_rank).white_means(np.asarray(self.covariance.mix))
+        return Solved(None, white[:, None], None, None, None)
 
     @cached_property
     def posterior_roots(self) -> tuple[np.ndarray, np.ndarray]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
 from bayesaq.algebra.arrays import solve_lower
 from bayesaq.algebra.vecchia.covariance import Design, SplitCovariance
@@ -83,7 +83,9 @@ class VecchiaScore(BlockScore):
         here, *nearby = (_with_columns(x, lost) for x in (self.covariance, *self.nearby))
 
         def passed(covariance: SplitCovariance, known: _Pass | None = None) -> _Pass:
-            whitening = known.whitening if known else whitening_of(design, blocks, covariance)
+            whitening = (
+                known.whitening if known else whitening_of(design, blocks, covariance, weights=None)
+            )
             white = known.design if known else white_design(blocks, whitening)
             low_rank = jax.device_get(low_rank_of(covariance, whitening))
             of_lost = low_rank.reduced.gram.diagonal()[len(here.mix) - lost :].sum()
@@ -94,8 +96,8 @@ class VecchiaScore(BlockScore):
             return np.pad(mix, (here.size - len(mix), 0))
 
         at = passed(here)
-        root, factor, _, explained = at.low_rank
-        fitted = root @ linalg.solve_triangular(factor.T, explained @ here.mix)
+        root, factor = at.low_rank[:2]
+        fitted = root @ at.low_rank.white_means(here.mix)
         innovations = at.design @ (on_columns(here.mix) - fitted)
         alpha = at.design.T @ innovations  # F' inv(K) y
         before = here.prior() @ alpha
@@ -116,7 +118,7 @@ class VecchiaScore(BlockScore):
     def value(self, simulations: int) -> float:
         arrangement, covariance = self.arrangement, self.covariance
         blocks = arrangement.blocks(arrangement.sizes.most_neighbours)
-        whitening = whitening_of(arrangement.on_device[0], blocks, covariance)
+        whitening = whitening_of(arrangement.on_device[0], blocks, covariance, weights=None)
         cells = len(arrangement.design.columns) - 1
         return float(low_rank_of(covariance, whitening).log_likelihood(covariance.mix, cells))
 
