@@ -8,6 +8,7 @@ from scipy import optimize, sparse, stats
 
 import bayesaq as aq
 from bayesaq.algebra.kernels.base import ExactMatern, matern_correlation, realise_product
+from bayesaq.algebra.kernels.splines import OctaveGrid
 from bayesaq.algebra.kernels.temporal import Autoregression, Walk
 from bayesaq.algebra.keyed import combine, normals
 from bayesaq.algebra.mixtures import Mixture
@@ -25,6 +26,14 @@ def test_keyed_normals_are_normal_and_unrelated():
     assert stats.kstest(values.ravel(), "norm").pvalue > 0.01
     for other in (np.roll(values, 1, 0), np.roll(values, 1, 1), values.T):
         assert abs(np.mean(values * other)) < 0.01
+
+
+@given(seeds, st.integers(0, 6))
+def test_a_spline_on_octaves_reproduces_a_cubic(seed, bits):
+    rng, grid = np.random.default_rng(seed), OctaveGrid(-3, 2, bits)
+    cubic, x = np.polynomial.Polynomial(rng.normal(size=4)), rng.uniform(0, 5, 50)
+    found = grid.evaluate(grid.cubics(cubic(grid.knots), cubic.deriv()(grid.knots)), x)
+    assert_allclose(found, cubic(x.clip(1 / 8, 4)), atol=1e-10)
 
 
 def test_matern_correlation_is_the_bessel_form():

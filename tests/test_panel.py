@@ -2,6 +2,7 @@
 
 import numpy as np
 import numpyro
+import oracle
 import pandas as pd
 import pytest
 from hypothesis import given
@@ -12,6 +13,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import bayesaq as aq
 from bayesaq import terms as parts
 from bayesaq.algebra.solvers.chains import Chain
+from bayesaq.algebra.solvers.kronecker import TIGHT, Panel, PanelSystem
+from bayesaq.algebra.solvers.system import System
 from bayesaq.inference.density import Density
 from bayesaq.inference.scoring import _Climber
 from bayesaq.model.pointwise import Pointwise
@@ -75,6 +78,34 @@ def test_predictions_equal_the_exact_solvers(network, terms):
         assert (abs(ours["mean"] - theirs["mean"]) < 0.002 * theirs["sd"]).all()
         assert_allclose(ours["sd"], theirs["sd"], rtol=slack)
     assert_allclose(panel.predict(places.iloc[[40]]), panel.predict(places).iloc[[40]], rtol=1e-5)
+
+
+def test_variances_are_the_exact_solvers_where_few_readings_are_missing(network):
+    """With equal noise, they come from the missing cells and not from the readings."""
+    data = network[1].drop_duplicates(["site", "year"]).sample(frac=0.85, random_state=0)
+    model = aq.Model("log(pm10) ~ x + spacetime(year)", data, mesh="exact", priors=SPACETIME)
+    fits, places = (model.fit(method="panel"), model.fit()), places_of(*network)
+    ours, theirs = (fit.predict(places, scale="model")["sd"] for fit in fits)
+    assert_allclose(ours, theirs, rtol=0.025)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_silent_district_and_a_brief_site_take_few_iterations(seed):
+    rng, sites, days = np.random.default_rng(seed), 48, 30
+    xy = rng.normal(size=(sites, 2)) * 15 + 200 * (np.arange(sites)[:, None] // 12)
+    field, (site, day) = oracle.matern(xy, 300), np.divmod(np.arange(sites * days), days)
+    is_read = ((site >= 12) | (day > 20)) & ((site != 30) | (day < 2)) & (day % (1 + site % 3) == 0)
+    rows = np.flatnonzero(is_read).repeat(1 + (rng.random(is_read.sum()) < 0.1))
+    dynamic, static = field + 0.03 * np.eye(sites), 0.2 * field + 0.05 * np.eye(sites)
+    noise, in_time = np.full(len(rows), 0.08), 0.8 ** np.abs(day[:days, None] - day[:days])
+    panel = Panel(np.arange(days, dtype=float), sites, rows, 0, 1, None)
+    solver = PanelSystem(panel, System([dynamic, static], [0.8, 1.0], noise))
+    whole = np.kron(dynamic, in_time) + np.kron(static, np.ones((days, days)))
+    covariance = whole[np.ix_(rows, rows)] + np.diag(noise)
+    white = rng.normal(size=(len(rows), 1))
+    solved = solver.solve(np.linalg.cholesky(covariance) @ white, TIGHT)
+    assert_allclose(solver.gram(solved, solved), white.T @ white, rtol=1e-5)
+    assert solver.iterations < 35, solver.iterations
 
 
 @pytest.mark.parametrize(
