@@ -20,7 +20,7 @@ from bayesaq.model.quantiles import calibrate_quantile
 from bayesaq.model.specification import Specification
 from bayesaq.programs.running import replay, starts
 from bayesaq.runtime import progress
-from bayesaq.runtime.resources import blas_threads
+from bayesaq.runtime.resources import after_the_first, blas_threads, workers_for
 
 
 def _draw_coefficients(posterior: ModelPosterior, rng: np.random.Generator) -> np.ndarray:
@@ -28,7 +28,10 @@ def _draw_coefficients(posterior: ModelPosterior, rng: np.random.Generator) -> n
     model, predictive = posterior.specification, posterior.predictive
     chains, draws = posterior.statistics["lp"].shape
     members = predictive.members if len(predictive.points) > 1 else [0]
-    normals = [predictive.conditional(index).coefficients() for index in members]
+    workers = workers_for(0, 1e9 * posterior.plan.gigabytes)
+    normals = after_the_first(
+        lambda k: predictive.conditional(k).coefficients(), [*members], workers
+    )
     each = [matched_draws(normal, chains, draws, rng) for normal in normals]
     drawn = np.choose(rng.integers(len(each), size=(chains, draws, 1)), each)
     stated = ~np.asarray(predictive.points[0].coefficients.root).any(axis=1)

@@ -10,7 +10,6 @@ from scipy.stats import qmc
 
 from bayesaq.algebra.keyed import normals
 from bayesaq.algebra.metrics import FLAT, Metric
-from bayesaq.runtime.resources import workers_for
 
 #: A step in time counts as so many times the spacing of the places.
 _STEP = 1.5
@@ -149,18 +148,15 @@ class Geometry(NamedTuple):
         change, beside one that does, sees only the places.
     in_levels
         Whether the rows are to be ordered in levels, for the sake of long ranges.
+    workers
+        How many threads a long search may take.
     """
 
     scaling: Scaling
     points: np.ndarray
     views: list[np.ndarray]
     in_levels: bool
-
-
-def _query(tree: KDTree, points: np.ndarray, count: int) -> np.ndarray:
-    """The positions of the nearest neighbours. A long search takes every core."""
-    workers = workers_for(0, 1e6) if points.size * count > _THREADED else 1
-    return tree.query(points, count, workers=workers)[1]
+    workers: int = 1
 
 
 class _Nearest:
@@ -173,6 +169,10 @@ class _Nearest:
     @staticmethod
     def _build(points: np.ndarray) -> KDTree:
         return KDTree(points, balanced_tree=False)
+
+    def _query(self, tree: KDTree, points: np.ndarray, count: int) -> np.ndarray:
+        workers = self.geometry.workers if points.size * count > _THREADED else 1
+        return tree.query(points, count, workers=workers)[1]
 
     def _stretched(self, points: np.ndarray, level: int) -> np.ndarray:
         where, when = np.hsplit(points, [self.geometry.scaling.metric.dimensions])
@@ -191,14 +191,16 @@ class _Nearest:
         )
         for level in np.unique(levels):
             some = levels == level
-            found[some] = _query(self._tree(level), self._stretched(points[some], level), count)
+            found[some] = self._query(
+                self._tree(level), self._stretched(points[some], level), count
+            )
         return self.rows[found].reshape(*probes.shape[:2], count)
 
     def near_rows(self, own: np.ndarray, count: int) -> np.ndarray:
         """The same for groups of rows. Those that are near in each other view come in between."""
         found = [self.near(self.geometry.points[own], count)]
         for tree, view in zip(self._view_trees, self.geometry.views, strict=True):
-            found.append(self.rows[_query(tree, view[own], count)])
+            found.append(self.rows[self._query(tree, view[own], count)])
         return np.concatenate(found, axis=1)
 
 

@@ -23,6 +23,7 @@ from bayesaq.latent.observations import Observations
 from bayesaq.latent.problem import Kernels, Problem
 from bayesaq.latent.rows import Rows
 from bayesaq.programs.parameters import Parameters, Term
+from bayesaq.runtime.resources import workers_for
 
 #: A walk with more times than the rank allows is exact at no fewer of them than this.
 _LEAST_KNOTS = 300
@@ -341,4 +342,4 @@ class TermSplit:
         # A trend has long ranges too.
         trends = [x for x in self.remainder if x.is_trend and not isinstance(x, WalkBridges)]
         in_levels = bool(trends) or not scaling.is_network
-        return Geometry(scaling, points, list(views.values()), in_levels)
+        return Geometry(scaling, points, list(views.values()), in_levels, workers_for(0, 1e6))

@@ -96,7 +96,7 @@ class PanelEngine(SeparableEngine):
         solves = moves * (columns + few) + _STEPS * dimension / 2 + many
         # A climb's solves are rough, and the fewer the gaps, the fewer iterations they take.
         gaps = max(1 - len(panel.slots) / panel.size, 0)
-        each = cost.seconds * (0.06 + 0.25 * gaps)
+        each = cost.seconds * (0.06 + 0.12 * gaps)
         seconds = 2 + solves * each + moves * (0.05 + 5e-10 * panel.sites**3)
         approximations = (
             "The hyperparameters' likelihood is taken as normal near its mode, from a score that "
