@@ -223,19 +223,18 @@ class Study:
     region
         The polygon in which the sites lie.
     parameters
-        The true values of the model's parameters, by name.
+        The true values of those of ``log(pm10) ~ rw1(year) + matern():ar1(year)``, by name.
     field
         The true space-time field, on the log scale.
     trend
         The true trend by year, with the intercept, on the log scale.
     """
 
-    monitors: gpd.GeoDataFrame  #: site, instrument, year, pm10, unit
+    monitors: gpd.GeoDataFrame
     region: gpd.GeoDataFrame
-    #: The true values of the parameters of ``log(pm10) ~ rw1(year) + matern():ar1(year)``.
     parameters: dict[str, float]
     field: Field
-    trend: pd.Series  #: by year, with the intercept
+    trend: pd.Series
 
     def truth(self, places: gpd.GeoDataFrame | gpd.GeoSeries, year: ArrayLike) -> np.ndarray:
         """The true concentration, without the instruments' noise.

@@ -12,6 +12,8 @@ A program returns one of the likelihoods at the end of this module::
 import ast
 from collections.abc import Collection, Mapping, Sequence
 
+import numpy as np
+
 from bayesaq.algebra.arrays import Array
 from bayesaq.algebra.kernels.coregional import correlation_root
 from bayesaq.errors import InputError
@@ -47,6 +49,11 @@ __all__ = [
 Coefficients = Mapping[str, Array] | None
 
 
+def _literal(value: object) -> str:
+    """An option as a formula writes it. The text of NumPy's numbers would name their class."""
+    return repr(value.item() if isinstance(value, np.generic) else value)
+
+
 def _term(
     keyword: str,
     arguments: list[str],
@@ -55,7 +62,7 @@ def _term(
     name: str | None,
     **options: object,
 ) -> Terms:
-    texts = {key: repr(each) for key, each in options.items() if each is not None}
+    texts = {key: _literal(each) for key, each in options.items() if each is not None}
     given = {key: each for key, each in values.items() if each is not None}
     return Terms((Product((WrittenCall(keyword, arguments, texts, given),), (), (sd,), name),))
 
@@ -101,7 +108,7 @@ def matern(
     Parameters
     ----------
     range
-        In km: the distance at which the correlation is about 0.13.
+        In km: the distance at which the correlation is about 0.14.
     sd
         The term's sd, on the model's scale.
     nu
@@ -131,7 +138,7 @@ def exponential(range: Array, sd: Array = 1.0, *, name: str | None = None) -> Te
     Parameters
     ----------
     range
-        In km: the distance at which the correlation is about 0.13.
+        In km: the distance at which the correlation is about 0.14.
     sd
         The term's sd, on the model's scale.
     name
@@ -306,7 +313,7 @@ def basis(column: str, k: int = 2) -> Terms:
     -------
     Terms
     """
-    return covariate(f"basis({quote(column)}, k={k!r})")
+    return covariate(f"basis({quote(column)}, k={_literal(k)})")
 
 
 def covariate(text: str) -> Terms:
@@ -379,8 +386,8 @@ def _model(
 ) -> Observed:
     noise = {key: given.pop(key) for key in ("sd", "df") if key in given}
     keys = {"known_sd": "sd"}
-    options = ", ".join(f"{keys.get(k, k)}={x!r}" for k, x in given.items() if x is not None)
-    text = f"{name}({options})" if options else name
+    options = [f"{keys.get(k, k)}={_literal(x)}" for k, x in given.items() if x is not None]
+    text = f"{name}({', '.join(options)})" if options else name
     return likelihood(text, response, predictor, coefficients=rest, **noise)
 
 

@@ -69,6 +69,7 @@ def test_a_formula_is_a_numpyro_program():
         ("z ~ mattern()", "calls mattern"),
         ("z ~ matern(t)", "takes no column"),
         ("z ~ ar1()", "exactly one column"),
+        ("z ~ season(t, period=0)", "period is 0"),
         ("z ~ exponential(nu=2)", "option nu"),
         ("z ~ matern() + matern():ar1(t)", "named 'matern'.*name="),
         ("z ~ matern():exponential()", "two fields"),

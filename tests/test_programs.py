@@ -54,6 +54,26 @@ def test_a_formula_shows_a_program_that_has_its_density(formula, options):
     assert engine_of(written).matrix_size == engine_of(model).matrix_size
 
 
+@pytest.mark.parametrize("name", ["dist", "terms", "predictor", "lambda"])
+def test_a_shown_program_runs_whatever_its_covariates_are_called(name):
+    data, priors, names = DATA.rename(columns={"u": name}), {name: dist.Normal(1, 2)}, {}
+    model = aq.Model(f"z ~ `{name}`", data, priors=priors)
+    exec(model.program_text(), names)
+    found = (
+        log_joint(each, {"noise_sd": 1.0}) for each in (aq.Model(names["program"], data), model)
+    )
+    assert_allclose(*found)
+
+
+def test_options_may_be_numpys_numbers():
+    def model(two, level):
+        parts = terms.season("t", period=2 * two, k=two) + terms.rw1("t", step=two)
+        return aq.Model(lambda: terms.quantile("z", parts, 1.0, level=level), DATA)
+
+    ours, plain = model(np.int64(2), np.float64(0.8)), model(2, 0.8)
+    assert (ours.formula, ours.quantile) == (plain.formula, 0.8)
+
+
 @pytest.mark.long
 def test_a_program_goes_through_everything(study, places, tmp_path):
     fit = aq.Model(annual, study.monitors, region=study.region, mesh="exact").fit(seed=1)

@@ -29,7 +29,7 @@ from bayesaq.programs.response import Response
 from bayesaq.programs.syntax import Expression
 
 _MOST_KNOTS = 200
-MAX_LENGTH = 20_000
+_MAX_LENGTH = 20_000
 #: Each ``*`` or ``**`` can double the number of terms.
 _MAX_CROSSINGS = 10
 
@@ -105,8 +105,8 @@ def _split(text: str, names: Iterable[object]) -> tuple[Atom, list[Term]]:
     """The response and the terms, as formulaic reads them."""
     if not isinstance(text, str) or "~" not in text:
         raise InputError(f"The formula is {text!r}; write it as 'response ~ term + term'.")
-    if len(text) > MAX_LENGTH:
-        raise InputError(f"The formula has over {MAX_LENGTH:,} characters.")
+    if len(text) > _MAX_LENGTH:
+        raise InputError(f"The formula has over {_MAX_LENGTH:,} characters.")
     outside = text
     while outside != (shorter := re.sub(r"\w\([^()]*\)|\{[^{}]*\}|`[^`]*`", "a", outside)):
         outside = shorter
@@ -129,8 +129,7 @@ def _split(text: str, names: Iterable[object]) -> tuple[Atom, list[Term]]:
             reason = "Name each covariate, in place of '.'."
         raise InputError(f"The formula {text!r} cannot be read: {reason}{hint}") from None
     except (ValueError, AttributeError, TypeError, KeyError, IndexError, StopIteration):
-        terms = []
-        factor = None
+        factor, terms = None, []
     if factor is None or not all(isinstance(term, Term) for term in terms) or "|" in outside:
         raise InputError(
             f"The formula {text!r} needs one response, one '~' and a sum of terms. Write a random "
@@ -190,9 +189,9 @@ def _curve(atom: Atom) -> BasisSpec:
     check_count("k", size, 1 if timed else len(arguments) + 3)
     check_between("k", size, 0, _MOST_KNOTS + 1)
     if timed:
-        check_between("period", period := options.get("period") or 1, 0)
+        if (period := options.get("period")) is not None:
+            check_between("period", period, 0)
         time, name = expression.name(arguments[0]), options.get("name", kind)
-        period = options.get("period") and period
         return BasisSpec(name, expression.text, (), time, size, period, kind == "basis")
     texts = [expression.source(each) for each in arguments]
     name = options.get("name") or re.sub(r"\W+", "_", " ".join(["smooth", *texts])).strip("_")

@@ -1,5 +1,6 @@
 """A formula model as the text of a hand-written program."""
 
+import keyword
 import re
 from collections.abc import Iterable, Mapping
 from numbers import Real
@@ -28,6 +29,8 @@ import numpyro.distributions as dist
 import bayesaq as aq
 from bayesaq import terms
 """
+#: The program's own names, which no parameter's variable may hide.
+_TAKEN = ("aq", "dist", "numpyro", "predictor", "terms", *keyword.kwlist)
 #: These have a function of their own in `bayesaq.terms`. Others go through the general ones.
 _OWN_FACTORS = (Matern, GeneralMatern, Exponential, Iid, Ar1, Rw1, Rw2)
 _OWN_FAMILIES = (
@@ -57,7 +60,8 @@ def _code(data: object) -> str:
 
 
 def _variable(name: str) -> str:
-    return re.sub(r"\W+|^(?=\d)", "_", name).rstrip("_")
+    variable = re.sub(r"\W+|^(?=\d)", "_", name).rstrip("_")
+    return f"{variable}_" if variable in _TAKEN else variable
 
 
 def _covariate(atoms: Iterable[Atom]) -> str:
