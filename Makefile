@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 LOWEST := .venv-lowest
 PYTEST := pytest -n 2 --dist worksteal
 
-.PHONY: install demo test test-long test-lowest test-slow test-slow-sample lint docs test-docs benchmark
+.PHONY: install demo test test-long test-lowest test-calibration test-slow lint docs test-docs benchmark
 
 # uv comes from PyPI. Debian's python3 has no pip until python3-venv is installed.
 $(UV):
@@ -37,22 +37,11 @@ test-lowest:
 	$(LOWEST)/bin/python .ci/floors.py --check
 	$(LOWEST)/bin/$(PYTEST)
 
+test-calibration: install
+	$(BIN)/$(PYTEST) -m calibration
+
 test-slow: install
 	$(BIN)/$(PYTEST) -m slow
-
-# Short studies of different methods, each against quadrature, another fit or a known truth.
-test-slow-sample: install
-	$(BIN)/$(PYTEST) -m slow \
-		tests/test_adaptation.py::test_no_choice_sees_the_fold_that_it_predicts \
-		tests/test_pinned.py \
-		tests/test_blocks.py::test_the_posterior_and_its_evidence_are_the_exact_ones \
-		tests/test_tiles.py::test_a_cluster_gives_the_same_results_though_it_loses_a_worker \
-		tests/test_land_use.py::test_the_paths_intervals_cover \
-		tests/test_land_use.py::test_a_posterior_of_several_years_has_a_site_effect \
-		tests/test_panel.py::test_each_rows_likelihood_is_near_the_exact_one \
-		tests/test_pls_kriging.py::test_the_posterior_surrounds_the_estimates \
-		tests/test_real_data.py::test_small_posteriors_match_quadrature \
-		tests/test_sampling.py::test_nuts_takes_over_when_no_proposal_fits
 
 lint: install
 	$(BIN)/ruff check

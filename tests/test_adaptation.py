@@ -167,7 +167,7 @@ def test_an_adapted_fit_is_saved_whole(rich, known, tmp_path):
     assert_allclose(again.measurements(loaded.specification.encode(new[:20]))[:2], before[:2])
 
 
-@pytest.mark.slow
+@pytest.mark.calibration
 def test_no_choice_sees_the_fold_that_it_predicts():
     data = network(2, 24, 16, [(0.6, 150, 0.8)], df=2.5)
     folds, found = (data["site"] < 2).to_numpy(), []

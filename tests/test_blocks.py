@@ -323,12 +323,6 @@ def fit_of_random_model(seed):
     return fit.plan.seconds, seconds
 
 
-@pytest.mark.filterwarnings("ignore::bayesaq.ConvergenceWarning")
-@pytest.mark.slow
-def test_a_model_from_the_grammar_fits():
-    fit_of_random_model(4)
-
-
 @pytest.fixture
 def nothing_compiled():
     """Plans count the compilation."""

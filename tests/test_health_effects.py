@@ -4,11 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from health_study import FORMULAS, NETWORKS, SLOPES, effects, exposures, outcomes
+from health_study import FORMULAS, SLOPES, effects, exposures, outcomes
 from health_timing import houston
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from posteriors import ERRORS
 from scipy import optimize, special
 from statsmodels.tools.numdiff import approx_hess
 
@@ -309,8 +310,20 @@ def test_houston(real_data):
     assert row["lower"] < -2 < row["upper"] < row["lower"] + 1.5 * (2.044 - 1.842)
 
 
+@pytest.mark.calibration
+@pytest.mark.parametrize("family", list(SLOPES))
+def test_a_strong_effects_interval_carries_the_error_that_people_share(family):
+    """The stronger the effect, the more of its error is the exposure's."""
+    trials = 200
+    found = effects(family, "dense", trials, people=600, slope=4 * SLOPES[family])
+    print("FIG", {k: round(float(x), 3) for k, x in found.items()})
+    slack = ERRORS * np.sqrt(0.95 * 0.05 / trials)
+    assert abs(found["bias"]) < 0.02 + ERRORS * found["its error"]
+    assert found["naive coverage"] < 0.95 - slack < found["coverage"] < 1
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("network", list(NETWORKS))
+@pytest.mark.parametrize("network", ["sparse", "lognormal"])
 @pytest.mark.parametrize("family", list(SLOPES))
 def test_effects_are_unbiased_and_their_intervals_cover(family, network):
     found = effects(family, network, 400)

@@ -192,7 +192,7 @@ def test_bad_options_are_named(sites, options, message):
         aq.LandUseRegression("y", sites, **options)
 
 
-@pytest.mark.slow
+@pytest.mark.calibration
 @pytest.mark.parametrize("rows", [19, 48, 200])
 def test_the_paths_intervals_cover(rows):
     rng, levels, covered = np.random.default_rng(0), np.array([0.05, 0.25, 0.5, 0.9]), []
@@ -246,7 +246,7 @@ def test_several_years_have_the_errors_of_a_mixed_model(sites):
     assert_allclose(model.fit().summary()["sd"], mixed.bse_fe, rtol=0.02)
 
 
-@pytest.mark.slow
+@pytest.mark.calibration
 def test_a_posterior_of_several_years_has_a_site_effect(sites):
     years = pd.concat([sites] * 4)
     years["y"] += np.random.default_rng(1).normal(0, 0.3, len(years))

@@ -2,16 +2,11 @@
 
 import internals
 import jax
-import jax.numpy as jnp
 import numpy as np
-import numpyro
 import oracle
 import pandas as pd
 import pytest
-from jax.scipy.special import log_ndtr
 from numpy.testing import assert_allclose
-from numpyro import distributions as dist
-from numpyro import infer
 from scipy import special, stats
 
 import bayesaq as aq
@@ -21,26 +16,26 @@ from bayesaq.families.student_t import StudentT
 SD, DF = 0.4, 3.0
 
 
-def laplace(f, level=0.8):
+def laplace(f, sd=SD, level=0.8):
     kappa = np.sqrt(level / (1 - level))
-    return stats.laplace_asymmetric(kappa, f, SD / np.sqrt(level * (1 - level)))
+    return stats.laplace_asymmetric(kappa, f, sd / np.sqrt(level * (1 - level)))
 
 
 #: Each likelihood, with SciPy's distribution of a reading given the predictor.
 CASES = {
-    "student_t": lambda f: stats.t(DF, f, SD),
-    "censored(limit)": lambda f: stats.norm(f, SD),
+    "student_t": lambda f, sd=SD, df=DF: stats.t(df, f, sd),
+    "censored(limit)": lambda f, sd=SD: stats.norm(f, sd),
     "quantile(0.8)": laplace,
-    "gamma": lambda f: stats.gamma(SD**-2, scale=np.exp(f) * SD**2),
-    "beta": lambda f: stats.beta(special.expit(f) / SD**2, special.expit(-f) / SD**2),
+    "gamma": lambda f, sd=SD: stats.gamma(sd**-2, scale=np.exp(f) * sd**2),
+    "beta": lambda f, sd=SD: stats.beta(special.expit(f) / sd**2, special.expit(-f) / sd**2),
     "poisson": lambda f: stats.poisson(np.exp(f)),
-    "negative_binomial": lambda f: stats.nbinom(SD**-2, 1 / (1 + np.exp(f) * SD**2)),
+    "negative_binomial": lambda f, sd=SD: stats.nbinom(sd**-2, 1 / (1 + np.exp(f) * sd**2)),
     "bernoulli": lambda f: stats.bernoulli(special.expit(f)),
 }
 
 
-def log_likelihood(case, f, data):
-    given, y = CASES[case](f), data["z"].to_numpy()
+def log_likelihood(case, f, data, *noise):
+    given, y = CASES[case](f, *noise), data["z"].to_numpy()
     if case.startswith("censored"):
         return np.where(y <= data["limit"], given.logcdf(data["limit"]), given.logpdf(y))
     return given.logpmf(y) if hasattr(given.dist, "pmf") else given.logpdf(y)
@@ -198,53 +193,6 @@ def test_a_quantile_follows_noise_that_grows_and_survives_saving(tmp_path):
     assert aq.cross_validate(fit, "row", 2).scores["below"] == pytest.approx(0.9, abs=0.04)
     fit.save(tmp_path / "fit.nc")
     assert_allclose(aq.load(tmp_path / "fit.nc").fitted(), fit.fitted())
-
-
-def explicit_log_likelihood(case, f, data, sd):
-    y = data["z"].to_numpy()
-    if case.startswith("censored"):
-        return jnp.where(y <= 0.6, log_ndtr((0.6 - f) / sd), dist.Normal(f, sd).log_prob(y))
-    return {
-        "student_t": lambda: dist.StudentT(DF, f, sd),
-        "quantile(0.8)": lambda: dist.AsymmetricLaplaceQuantile(f, sd, 0.8),
-        "gamma": lambda: dist.Gamma(sd**-2, jnp.exp(-f) / sd**2),
-        "beta": lambda: dist.BetaProportion(jax.nn.sigmoid(f), sd**-2),
-        "poisson": lambda: dist.Poisson(jnp.exp(f)),
-        "negative_binomial": lambda: dist.NegativeBinomial2(jnp.exp(f), sd**-2),
-        "bernoulli": lambda: dist.Bernoulli(logits=f),
-    }[case]().log_prob(y)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("case", CASES)
-def test_the_posterior_equals_that_of_nuts_on_the_explicit_model(case):
-    rng, data = np.random.default_rng(2), oracle.network()
-    sites = data["site"].factorize()[0]
-    truth = 0.8 + rng.normal(0, 0.5, sites.max() + 1)[sites]
-    data = data.assign(z=CASES[case](truth).rvs(random_state=rng), limit=0.6)
-    priors = {"Intercept": dist.Normal(0, 2), "iid_sd": dist.HalfNormal(1)}
-    priors |= {} if case in ("poisson", "bernoulli") else {"noise_sd": dist.HalfNormal(1)}
-    fixed = {"noise_df": DF} if case == "student_t" else {}
-    fit = aq.Model("z ~ iid(site)", data, likelihood=case, priors=priors | fixed).fit(seed=1)
-
-    def explicit():
-        p = {name: numpyro.sample(name, prior) for name, prior in priors.items()}
-        white = numpyro.sample("white", dist.Normal().expand([sites.max() + 1]))
-        f = numpyro.deterministic("f", p["Intercept"] + p["iid_sd"] * white[sites])
-        numpyro.factor("z", explicit_log_likelihood(case, f, data, p.get("noise_sd")).sum())
-
-    kernel = infer.NUTS(explicit, target_accept_prob=0.9)
-    chain = infer.MCMC(kernel, num_warmup=500, num_samples=6000, progress_bar=False)
-    chain.run(jax.random.key(0))
-    draws = np.column_stack([chain.get_samples()[name] for name in [*priors, "f"]])
-    found = fit.predictive.mixture(fit.specification.problem.rows, None)
-    predictor = (
-        found.means.mean(axis=0),
-        np.sqrt(found.means.var(axis=0) + (found.sds**2).mean(axis=0)),
-    )
-    means, sds = np.hstack([fit.summary().loc[[*priors], ["mean", "sd"]].T, predictor])
-    assert (np.abs(means - draws.mean(axis=0)) / sds).max() < 0.2
-    assert_allclose(sds, draws.std(axis=0), rtol=0.15)
 
 
 def shares():

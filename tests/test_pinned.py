@@ -9,13 +9,7 @@ import pytest
 PINNED = json.loads(pinned.FILE.read_text(encoding="utf-8"))
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param(x, marks=pytest.mark.slow) if x == "blocks, student_t" else x
-        for x in pinned.CASES
-    ],
-)
+@pytest.mark.parametrize("name", pinned.CASES)
 @pytest.mark.long
 def test_a_seeded_fit_gives_its_pinned_results(name):
     """Another processor may round differently, and a chain may then take another path.

@@ -211,7 +211,7 @@ def test_a_bad_study_is_refused(options, message):
         aq.parsimony("y", TRAIN, COLUMNS, **options)
 
 
-@pytest.mark.slow
+@pytest.mark.calibration
 def test_the_posterior_surrounds_the_estimates(fit, tmp_path):
     sampled = fit.model.like(bayesian=True).fit(seed=1)
     summary = sampled.summary()

@@ -1,4 +1,4 @@
-"""The coverage of each likelihood and field, on simulated surveys."""
+"""The coverage of heavy tails, quantiles and each field, on simulated surveys."""
 
 import pytest
 import recovery_study as study
@@ -6,9 +6,11 @@ from scipy import stats
 
 pytestmark = pytest.mark.slow
 TRIALS = 40
+#: The other likelihoods have a sharper test, against their exact posteriors.
+LIKELIHOODS = [name for name in study.LIKELIHOODS if name.startswith(("student_t", "quantile"))]
 
 
-@pytest.mark.parametrize("case", [*study.LIKELIHOODS, *study.LINES, *study.FIELDS])
+@pytest.mark.parametrize("case", [*LIKELIHOODS, *study.LINES, *study.FIELDS])
 def test_intervals_hold_the_truth(case):
     found = study.coverage(case, TRIALS)
     # A line has two parameters, so its places are held or missed together.

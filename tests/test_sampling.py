@@ -83,7 +83,7 @@ def test_the_mode_is_a_point_estimate_near_the_posterior(fit):
     assert point.loc["matern_sd", ["sd", "lower", "ess"]].isna().all()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_nuts_takes_over_when_no_proposal_fits(monkeypatch):
     set_thresholds(monkeypatch, target_ess=np.inf)
     fit = aq.Model("z ~ u", DATA).fit()

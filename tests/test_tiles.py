@@ -253,7 +253,7 @@ def test_a_second_writer_is_refused_and_a_killed_one_resumes(known, tmp_path):
     assert (tmp_path / "map.tif").read_bytes() == (tmp_path / "whole.tif").read_bytes()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_cluster_gives_the_same_results_though_it_loses_a_worker(known, study, tmp_path):
     from concurrent.futures import ThreadPoolExecutor
 

@@ -6,14 +6,16 @@ import oracle
 import pandas as pd
 import pytest
 from numpyro import distributions
-from scipy import stats
+from posteriors import ERRORS
+from scipy import special
 
 import bayesaq as aq
 
-TRIALS = 200
+TRIALS = 100
 
 
-@pytest.mark.slow
+@pytest.mark.calibration
+@pytest.mark.usefixtures("short_chains")
 @pytest.mark.filterwarnings("ignore::bayesaq.ConvergenceWarning")  # Chains are kept short.
 def test_parameters_and_predictions_are_calibrated():
     rng = np.random.default_rng(0)
@@ -54,6 +56,14 @@ def test_parameters_and_predictions_are_calibrated():
             | {"new site": 1 - above}
         )
 
-    for name, values in pd.DataFrame(ranks).items():
-        assert stats.kstest(values, "uniform").pvalue > 0.002, name
-        assert 0.91 <= values.between(0.025, 0.975).mean() <= 0.985, name
+    scores = special.ndtri(pd.DataFrame(ranks).clip(0.001, 0.999))
+    print(
+        "FIG",
+        scores.mean().round(2).tolist(),
+        (scores**2).mean().round(2).tolist(),
+        (scores**2).mean(axis=1).agg(["mean", "sem"]).tolist(),
+    )
+    assert (scores.mean().abs() < ERRORS / np.sqrt(TRIALS)).all(), scores.mean()
+    assert (abs(scores.std() - 1) < ERRORS / np.sqrt(2 * TRIALS)).all(), scores.std()
+    squares = (scores**2).mean(axis=1)  # Together they show a smaller error that they share.
+    assert abs(squares.mean() - 1) < ERRORS * squares.sem()
