@@ -63,7 +63,6 @@ def test_predictions_are_nearly_the_best_and_their_sds_are_honest(truth):
     ours, variances = fit.predict(data[new], target="measurement"), np.diag(spread)
     squares = (variances + (ours["mean"] - mean) ** 2) / ours["sd"] ** 2
     regret = (np.log(ours["sd"] ** 2 / variances) + squares - 1).mean() / 2
-    print("FIG", regret, squares.mean() ** 0.5)
     most_regret, of_sds = (0.08, 0.15) if truth == "a varying sd" else (0.03, 0.1)
     assert regret < most_regret, fit.statement
     assert abs(squares.mean() ** 0.5 - 1) < of_sds, fit.statement
@@ -77,5 +76,4 @@ def test_narrow_and_wide_intervals_hold_under_heavy_tails():
     for level in (0.5, 0.95):
         found = fit.predict(new, target="measurement", level=level)
         error = np.sqrt(level * (1 - level) * (1 / len(new) + 1 / len(seen)))
-        print("FIG", level, new["z"].between(found["lower"], found["upper"]).mean(), error)
         assert abs(new["z"].between(found["lower"], found["upper"]).mean() - level) < ERRORS * error

@@ -316,7 +316,6 @@ def test_a_strong_effects_interval_carries_the_error_that_people_share(family):
     """The stronger the effect, the more of its error is the exposure's."""
     trials = 200
     found = effects(family, "dense", trials, people=600, slope=4 * SLOPES[family])
-    print("FIG", {k: round(float(x), 3) for k, x in found.items()})
     slack = ERRORS * np.sqrt(0.95 * 0.05 / trials)
     assert abs(found["bias"]) < 0.02 + ERRORS * found["its error"]
     assert found["naive coverage"] < 0.95 - slack < found["coverage"] < 1

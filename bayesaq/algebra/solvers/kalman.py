@@ -39,8 +39,10 @@ from bayesaq.algebra.arrays import (
 )
 from bayesaq.algebra.solvers.system import Block, Cost, Layout, Reduced, Smoothed, System
 
-#: A state of up to this length is updated one row at a time.
+#: A state of up to this length is updated two rows at a time.
 _SMALL_STATE = 52
+#: Walks with so few entries in the state are moved by sums, which XLA fuses, unlike a product.
+_FUSED_WALKS = 4
 #: With fewer steps or a larger state, NumPy smooths in less time than compiling would save.
 _FEW_STEPS, _LARGE_STATE = 80, 150
 
@@ -59,17 +61,23 @@ class _Step(NamedTuple):
 
     def move(self, matrix: Array) -> Array:
         """F @ matrix, with F the transition into this step."""
-        autoregressive, walks = matrix[: len(self.decay)], matrix[len(self.decay) :]
-        moved = [self.decay[:, None] * autoregressive, self.walk_transition @ walks]
-        return namespace(matrix, self.decay).concatenate(moved)
+        xp, first = namespace(matrix, self.decay), len(self.decay)
+        if xp is jnp and 0 < len(matrix) - first <= _FUSED_WALKS:
+            walks = sum(
+                x[:, None] * matrix[first + k] for k, x in enumerate(self.walk_transition.T)
+            )
+        else:
+            walks = self.walk_transition @ matrix[first:]
+        return xp.concatenate([self.decay[:, None] * matrix[:first], walks])
 
     def observe(self, matrix: Array) -> Array:
         """H @ matrix, with H the rows' loadings on the state."""
-        return sum(
-            loadings[:, None]
-            * namespace(matrix, entries).take(matrix, entries, axis=0, mode="clip")
-            for entries, loadings in zip(self.entries, self.loadings, strict=True)
+        take = namespace(matrix, self.entries).take
+        first, *others = (
+            self.loadings[b][:, None] * take(matrix, self.entries[b], axis=0, mode="clip")
+            for b in range(len(self.entries))
         )
+        return sum(others, first)
 
 
 class _Filtered(NamedTuple):
@@ -143,6 +151,7 @@ class Kalman:
         layout, aside = _set_aside(layout) if wanted is None else (layout, {})
         blocks, count = layout.blocks, len(layout.times)
         batch = _batching(layout, 1 + sum(block.size for block in aside.values()))[0]
+        batch += batch % 2 * (sum(_dimension(x) * x.size for x in blocks) <= _SMALL_STATE)
         asked = np.empty(0) if wanted is None else wanted
         distinct = np.union1d(layout.times, asked)
         time_index = np.searchsorted(distinct, layout.times)
@@ -211,7 +220,7 @@ class Kalman:
         steps, autoregressive = self._steps(System(covariances, rhos, system.noise), columns)
         steps = jax.tree.map(jnp.asarray, steps)
         small = len(autoregressive) + steps.walk_transition.shape[1] <= _SMALL_STATE
-        reduced = _filter(steps, autoregressive, _update_by_row if small else _update_jointly)[0]
+        reduced = _filter(steps, autoregressive, _update_by_pair if small else _update_jointly)[0]
         static = block_diagonal([system.covariances[k] for k in self.aside], jnp)
         return _integrate(reduced, static) if self.aside else reduced
 
@@ -239,24 +248,32 @@ def _update_jointly(state: Array, step: _Step) -> tuple[Array, Array, _Filtered]
     return state - white[:, :size].T @ white, root.diagonal(), record
 
 
-def _update_by_row(state: Array, step: _Step) -> tuple[Array, Array, _Filtered]:
-    """The univariate update, row by row. For a small state, one fused loop beats LAPACK."""
+def _update_by_pair(state: Array, step: _Step) -> tuple[Array, Array, _Filtered]:
+    """The univariate update. For a small state, one fused loop beats LAPACK.
+
+    XLA copies the state at each turn of the loop, so a turn takes two rows.
+    """
     size = len(state)
 
-    def update(state: Array, row: tuple[Array, ...]) -> tuple[Array, tuple[Array, Array]]:
-        entries, loadings, noise, columns = row
+    def update(state: Array, pair: list[Array]) -> tuple[Array, tuple[Array, Array]]:
+        entries, loadings, noise, columns = pair
 
-        def observe(values: Array) -> Array:
-            return sum(loadings[b] * values[entries[b]] for b in range(len(entries)))
+        def observe(values: Array, row: int) -> Array:
+            return sum(loadings[row, b] * values[entries[row, b]] for b in range(entries.shape[1]))
 
-        seen = observe(state) - jnp.pad(columns, (size, 0))
-        variance = observe(seen) + noise
-        return state - (seen[:size] / variance)[:, None] * seen, (variance, seen[size:])
+        first = observe(state, 0) - columns[0]
+        precision = 1 / (observe(first, 0) + noise[0])
+        second = observe(state, 1) - columns[1] - observe(first, 1) * precision * first
+        precisions = jnp.stack([precision, 1 / (observe(second, 1) + noise[1])])
+        white = jnp.stack([first, second]) * jnp.sqrt(precisions)[:, None]
+        state = state - white[0, :size, None] * white[0] - white[1, :size, None] * white[1]
+        return state, (precisions, white[:, size:])
 
-    rows = step.entries.T, step.loadings.T, step.noise, step.columns
-    state, (variances, errors) = jax.lax.scan(update, state, rows)
-    pivots = jnp.sqrt(variances)
-    return state, pivots, _Filtered(None, None, None, -errors / pivots[:, None])
+    rows = step.entries.T, step.loadings.T, step.noise, jnp.pad(step.columns, ((0, 0), (size, 0)))
+    pairs = [each.reshape(-1, 2, *each.shape[1:]) for each in rows]
+    state, (precisions, white) = jax.lax.scan(update, state, pairs)
+    record = _Filtered(None, None, None, -white.reshape(step.columns.shape))
+    return state, jax.lax.rsqrt(precisions.ravel()), record
 
 
 def _filter(
