@@ -1,5 +1,7 @@
 """Cross-validation and comparison of Gaussian models."""
 
+import copy
+
 import arviz
 import numpy as np
 import pandas as pd
@@ -13,11 +15,13 @@ from sklearn.model_selection import ShuffleSplit
 from test_engine_contract import CASES, DATA, build
 
 import bayesaq as aq
+from bayesaq.algebra.kernels import spde
 from bayesaq.algebra.mixtures import Mixture
 from bayesaq.engines.plan import Thresholds
 from bayesaq.inference import density
 from bayesaq.programs.response import Response
 from bayesaq.validation import scores
+from bayesaq.validation.psis import psis_loo
 from bayesaq.validation.results import PLOTS
 
 STATISTICS = ["mean", "sd", "median", "lower", "upper"]
@@ -192,6 +196,19 @@ def test_arvizs_loo_agrees_with_leaving_each_row_out(short_fit):
     assert abs(pointwise.sum() - exact.sum()) < 0.5
 
 
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter")
+def test_pareto_smoothing_equals_arvizs(short_fit):
+    draws, rng = copy.deepcopy(short_fit.idata), np.random.default_rng(0)
+    (likelihood,) = draws.log_likelihood.data_vars.values()
+    spreads = np.geomspace(0.01, 2, likelihood.shape[2])
+    likelihood[:] = -((spreads * rng.standard_normal(likelihood.shape)) ** 2) / 4
+    theirs = arviz.loo(draws, pointwise=True, reff=1.0)
+    densities, shapes = psis_loo(likelihood.data.reshape(-1, len(spreads)))
+    assert_allclose(densities, theirs["loo_i"] if "loo_i" in dir(theirs) else theirs.elpd_i, 1e-5)
+    assert_allclose(shapes, theirs.pareto_k, atol=1e-4)
+    assert_allclose(psis_loo(np.full((100, 1), -3.0)), [[-3], [np.inf]])
+
+
 def test_arviz_draws_posterior_predictive_plots(short_fit):
     if arviz.__version__.startswith("0."):
         assert arviz.plot_ppc(short_fit.idata, num_pp_samples=5).has_data()
@@ -270,3 +287,14 @@ def test_compare_uses_the_same_folds_and_readings():
     assert pd.unique(table["rmse"]).size == 1
     with pytest.raises(aq.InputError, match="same readings"):
         aq.compare(fit, aq.Model("z ~ u", DATA.iloc[1:]))
+
+
+@pytest.mark.filterwarnings("ignore::bayesaq.MeshWarning")
+def test_folds_at_the_sites_need_no_variances_between_them(monkeypatch):
+    data = aq.simulate.network(aq.simulate.region(100), 12, 0)
+    data["z"] = np.random.default_rng(0).normal(size=len(data))
+    mesh, priors = aq.Mesh.build(data, max_edge=25), {"matern_range": 150, "matern_sd": 1}
+    fit = aq.Model("z ~ matern()", data, mesh=mesh, priors=priors | {"noise_sd": 1}).fit()
+    monkeypatch.delattr(spde.MeshMatern, "_neighbours")
+    assert np.isfinite(aq.cross_validate(fit, "site", 3).scores["rmse"])
+    assert np.isfinite(fit.predict(data)["sd"]).all()
