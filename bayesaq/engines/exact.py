@@ -57,6 +57,15 @@ class ExactLikelihood(NamedTuple):
         reduced = self.solver.reduce(self.system(parameters), regression.columns)
         return regression.integrate(reduced, parameters.coefficients)
 
+    def with_moments(self, parameters: Parameters) -> tuple[Array, Normal, Array, Array]:
+        """The same with each cell's residual from the posterior mean, and its posterior variance."""
+        regression, system = self.observations.regression, self.system(parameters)
+        reduced, solved, diagonal = self.solver.invert(system, regression.columns)
+        value, (mean, root) = regression.integrate(reduced, parameters.coefficients)
+        residuals = system.noise * (solved @ regression.residual(mean[:, None]))[:, 0]
+        diagonal -= ((solved[:, 1:] @ (regression.triangle @ root)) ** 2).sum(axis=1)
+        return value, Normal(mean, root), residuals, system.noise * (1 - system.noise * diagonal)
+
     def __call__(self, parameters: Parameters) -> tuple[Array, Normal]:
         """The same for the rows."""
         value, posterior = self.of_cells(parameters)

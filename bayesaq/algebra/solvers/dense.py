@@ -15,7 +15,7 @@ import numpy as np
 from scipy import linalg
 
 from bayesaq.algebra.arrays import Array, block_diagonal, cholesky, namespace, solve_lower
-from bayesaq.algebra.solvers.system import Cost, Layout, Reduced, Smoothed, System
+from bayesaq.algebra.solvers.system import Cost, Inverted, Layout, Reduced, Smoothed, System
 
 
 @jax.tree_util.register_dataclass
@@ -80,6 +80,11 @@ class Dense:
 
     def reduce(self, system: System, columns: Array) -> Reduced:
         return self._whiten(system, columns)[2]
+
+    def invert(self, system: System, columns: Array) -> Inverted:
+        root, white, reduced = self._whiten(system, columns)
+        inverse = solve_lower(root, namespace(root).eye(len(root)))
+        return Inverted(reduced, inverse.T @ white, (inverse**2).sum(axis=0))
 
     def _with_state(self, system: System, k: int) -> tuple[np.ndarray, np.ndarray]:
         """At one wanted time: the rows' covariance with the state, and each block's variance."""

@@ -37,7 +37,7 @@ from bayesaq.algebra.arrays import (
     scan,
     solve_lower,
 )
-from bayesaq.algebra.solvers.system import Block, Cost, Layout, Reduced, Smoothed, System
+from bayesaq.algebra.solvers.system import Block, Cost, Inverted, Layout, Reduced, Smoothed, System
 
 #: A state of up to this length is updated two rows at a time.
 _SMALL_STATE = 52
@@ -83,8 +83,10 @@ class _Step(NamedTuple):
 class _Filtered(NamedTuple):
     mean: Array  #: before this step's rows
     covariance: Array
-    root: Array  #: L, the Cholesky factor of the rows' forecast covariance
+    #: L, the Cholesky factor of the rows' forecast covariance; by pairs, only its inverse diagonal
+    root: Array
     white: Array  #: L^-1 (columns - H mean)
+    gains: Array  #: L^-1 H covariance
 
 
 def _dimension(block: Block) -> int:
@@ -98,13 +100,16 @@ def _set_aside(layout: Layout) -> tuple[Layout, dict[int, Block]]:
     return (Layout(layout.times, rest), aside) if rest else (layout, {})
 
 
-def _integrate(reduced: Reduced, covariance: Array) -> Reduced:
-    """Integrate out the coefficients of the last columns, which have this covariance."""
+def _integrate(reduced: Reduced, covariance: Array) -> tuple[Reduced, Array]:
+    """Integrate out the coefficients of the last columns, which have this covariance.
+
+    Their posterior covariance is returned too.
+    """
     first, gram = len(reduced.gram) - len(covariance), reduced.gram
     factors = lu_factor(jnp.eye(len(covariance)) + covariance @ gram[first:, first:])
     explained = gram[:first, first:] @ lu_solve(factors, covariance @ gram[first:, :first])
     log_determinant = reduced.log_determinant + jnp.log(jnp.abs(jnp.diag(factors[0]))).sum()
-    return Reduced(log_determinant, gram[:first, :first] - explained)
+    return Reduced(log_determinant, gram[:first, :first] - explained), lu_solve(factors, covariance)
 
 
 def _batching(layout: Layout, columns: int) -> tuple[int, int, float]:
@@ -212,7 +217,8 @@ class Kalman:
         )
         return steps, block_diagonal(autoregressive, xp)
 
-    def reduce(self, system: System, columns: Array) -> Reduced:
+    def _filtered(self, system: System, columns: Array) -> tuple[_Step, Reduced, _Filtered]:
+        """In JAX, with the loadings on the blocks that are set aside as further columns."""
         covariances, rhos = (
             [x for k, x in enumerate(each) if k not in self.aside] for each in system[:2]
         )
@@ -220,9 +226,26 @@ class Kalman:
         steps, autoregressive = self._steps(System(covariances, rhos, system.noise), columns)
         steps = jax.tree.map(jnp.asarray, steps)
         small = len(autoregressive) + steps.walk_transition.shape[1] <= _SMALL_STATE
-        reduced = _filter(steps, autoregressive, _update_by_pair if small else _update_jointly)[0]
-        static = block_diagonal([system.covariances[k] for k in self.aside], jnp)
-        return _integrate(reduced, static) if self.aside else reduced
+        return steps, *_filter(steps, autoregressive, _update_by_pair if small else _update_jointly)
+
+    def _static(self, system: System) -> Array:
+        return block_diagonal([system.covariances[k] for k in self.aside], jnp)
+
+    def reduce(self, system: System, columns: Array) -> Reduced:
+        reduced = self._filtered(system, columns)[1]
+        return _integrate(reduced, self._static(system))[0] if self.aside else reduced
+
+    def invert(self, system: System, columns: Array) -> Inverted:
+        steps, reduced, filtered = self._filtered(system, columns)
+        by_step, (count, width) = _smooth_disturbances(steps, filtered), columns.shape
+        slots = jnp.argsort(self.rows.ravel())[:count]
+        solved, diagonal = (each.reshape(-1, *each.shape[2:])[slots] for each in by_step)
+        if not self.aside:
+            return Inverted(reduced, solved, diagonal)
+        rest, spread = _integrate(reduced, self._static(system))
+        gains = solved[:, width:] @ spread
+        diagonal -= (gains * solved[:, width:]).sum(axis=1)
+        return Inverted(rest, solved[:, :width] - gains @ reduced.gram[width:, :width], diagonal)
 
     def means(self, system: System, columns: np.ndarray) -> tuple[Reduced, np.ndarray]:
         return self.smooth(system, columns)[:2]
@@ -244,7 +267,7 @@ def _update_jointly(state: Array, step: _Step) -> tuple[Array, Array, _Filtered]
     seen = step.observe(state)
     root = cholesky(step.observe(seen[:, :size].T) + xp.diag(step.noise))
     white = solve_lower(root, xp.concatenate([seen[:, :size], seen[:, size:] - step.columns], 1))
-    record = _Filtered(state[:, size:], state[:, :size], root, -white[:, size:])
+    record = _Filtered(state[:, size:], state[:, :size], root, -white[:, size:], white[:, :size])
     return state - white[:, :size].T @ white, root.diagonal(), record
 
 
@@ -267,13 +290,14 @@ def _update_by_pair(state: Array, step: _Step) -> tuple[Array, Array, _Filtered]
         precisions = jnp.stack([precision, 1 / (observe(second, 1) + noise[1])])
         white = jnp.stack([first, second]) * jnp.sqrt(precisions)[:, None]
         state = state - white[0, :size, None] * white[0] - white[1, :size, None] * white[1]
-        return state, (precisions, white[:, size:])
+        return state, (precisions, white[:, size:], white[:, :size])
 
     rows = step.entries.T, step.loadings.T, step.noise, jnp.pad(step.columns, ((0, 0), (size, 0)))
     pairs = [each.reshape(-1, 2, *each.shape[1:]) for each in rows]
-    state, (precisions, white) = jax.lax.scan(update, state, pairs)
-    record = _Filtered(None, None, None, -white.reshape(step.columns.shape))
-    return state, jax.lax.rsqrt(precisions.ravel()), record
+    state, outputs = jax.lax.scan(update, state, pairs)
+    precisions, white, gains = (x.reshape(len(step.noise), *x.shape[2:]) for x in outputs)
+    scales = jnp.sqrt(precisions)
+    return state, 1 / scales, _Filtered(None, None, scales, -white, gains)
 
 
 def _filter(
@@ -302,6 +326,46 @@ def _filter(
     return Reduced(2 * xp.log(pivots).sum(), white.T @ white), filtered
 
 
+def _smooth_disturbances(steps: _Step, filtered: _Filtered) -> tuple[Array, Array]:
+    """By step and row: ``inv(S)`` times the columns, and the diagonal of ``inv(S)``.
+
+    With G the gains, they are ``L^-T (white - G r)`` and that of ``L^-T (I + G N G') L^-1``.
+    """
+    size, width = filtered.gains.shape[2], filtered.white.shape[2]
+
+    # The information N and the score r stand side by side, as the covariance and the means do.
+    def jointly(later: Array, rows: tuple[Array, ...]) -> tuple[Array, tuple[Array, Array]]:
+        loadings, root, white, gains = rows
+        inverse, seen = solve_lower(root, jnp.eye(len(root))), gains @ later
+        inner = inverse.T @ (jnp.eye(len(root)) + seen[:, :size] @ gains.T) @ inverse
+        solved, pulled = inverse.T @ (white - seen[:, size:]), inverse.T @ seen[:, :size]
+        change = loadings.T @ jnp.hstack([inner @ loadings / 2 - pulled, solved])
+        mirrored = jnp.pad(change[:, :size].T, ((0, 0), (0, width)))
+        return later + change + mirrored, (solved, inner.diagonal())
+
+    def by_row(later: Array, row: tuple[Array, ...]) -> tuple[Array, tuple[Array, Array]]:
+        loadings, scale, white, gains = row
+        seen = gains @ later
+        pulled, inner = scale * seen[:size], scale**2 * (1 + seen[:size] @ gains)
+        solved = scale * (white - seen[size:])
+        later += loadings[:, None] * jnp.concatenate([inner * loadings - pulled, solved])
+        return later - pulled[:, None] * jnp.pad(loadings, (0, width)), (solved, inner)
+
+    def backward_step(later: Array, inputs: tuple[_Step, _Filtered]) -> tuple[Array, Array]:
+        step, (_, _, *record) = inputs
+        rows = step.observe(jnp.eye(size)), *record
+        if filtered.mean is None:
+            later, found = jax.lax.scan(by_row, later, rows, reverse=True)
+        else:
+            later, found = jointly(later, rows)
+        back = step._replace(walk_transition=step.walk_transition.T).move
+        later = back(later)
+        return jnp.hstack([back(later[:, :size].T), later[:, size:]]), found
+
+    start = jnp.zeros((size, size + width))
+    return jax.lax.scan(backward_step, start, (steps, filtered), reverse=True)[1]
+
+
 def _smooth(solver: Kalman, system: System, columns: Array, first: int = 0) -> Smoothed:
     """De Jong's smoother, back to step ``first``. It inverts no covariance of the state."""
     steps, autoregressive = solver._steps(system, columns)
@@ -312,9 +376,9 @@ def _smooth(solver: Kalman, system: System, columns: Array, first: int = 0) -> S
     def backward_step(
         carry: tuple[Array, Array], inputs: tuple[_Step, _Filtered]
     ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-        (score, information), (step, (mean, covariance, root, white)) = carry, inputs
+        (score, information), (step, (mean, covariance, root, white, gains)) = carry, inputs
         loadings = solve_lower(root, step.observe(identity))
-        complement = identity - loadings.T @ (loadings @ covariance)
+        complement = identity - loadings.T @ gains
         score = loadings.T @ white + complement @ score
         information = loadings.T @ loadings + complement @ information @ complement.T
 

@@ -55,6 +55,14 @@ class Reduced(NamedTuple):
     gram: Array  #: Y' S^-1 Y
 
 
+class Inverted(NamedTuple):
+    """What each row's leave-one-out distribution needs."""
+
+    reduced: Reduced
+    solved: Array  #: S^-1 Y
+    diagonal: Array  #: of S^-1
+
+
 class Smoothed(NamedTuple):
     """The posterior of the state, given each column of data."""
 
@@ -82,6 +90,9 @@ class Solver(Protocol):
 
     def reduce(self, system: System, columns: Array) -> Reduced:
         """What a likelihood needs. JAX can trace and differentiate this."""
+
+    def invert(self, system: System, columns: Array) -> Inverted:
+        """`reduce`, with more for each row. JAX can trace and differentiate this too."""
 
     def means(self, system: System, columns: np.ndarray) -> tuple[Reduced, np.ndarray]:
         """`smooth` without the covariances, which may be much quicker."""

@@ -73,14 +73,9 @@ class PropagatedLikelihood(NamedTuple):
     def sweep(self, parameters: Parameters, pseudo: PseudoObservations) -> Sweep:
         """Update all the pseudo-observations at once."""
         (values, variances), cells = self.by_cell(pseudo), self.truth.cells
-
-        def log_marginal(values: Array, variances: Array) -> tuple[Array, Normal]:
-            return self.exact.observing(values, variances).of_cells(parameters)
-
-        differentiated = jax.value_and_grad(log_marginal, (0, 1), has_aux=True)
-        (total, coefficients), (d_values, d_variances) = differentiated(values, variances)
-        mean = (values + variances * d_values)[cells]
-        variance = (variances - variances**2 * (d_values**2 - 2 * d_variances))[cells]
+        exact = self.exact.observing(values, variances)
+        total, coefficients, residuals, variance = exact.with_moments(parameters)
+        mean, variance = (values - residuals)[cells], variance[cells]
         found = self.truth.match(parameters, pseudo, (mean, variance), variances[cells])
         log_ratio, size = self.truth.log_ratio(found, values, variances)
         total = jnp.where(size < _BLOWN_UP, total + log_ratio, jnp.nan)
