@@ -19,7 +19,7 @@ from bayesaq.algebra.solvers import kalman
 from bayesaq.engines.base import DrawBatch
 from bayesaq.engines.select import ENGINES
 from bayesaq.model import preparing
-from bayesaq.programs.running import replay
+from bayesaq.programs.running import replay, starts
 
 DATA = oracle.network().assign(height=lambda rows: rows["x"] - 480, limit=-1e3)
 NEW = oracle.new_rows(DATA).assign(height=lambda rows: rows["x"] - 480)
@@ -312,6 +312,22 @@ def test_kriging_and_simulating_data(engine, terms):
 def test_kalman_filter_for_large_states(monkeypatch):
     monkeypatch.setattr(kalman, "_SMALL_STATE", 0)
     check_objective("kalman", "spacetime(t)")
+
+
+@pytest.mark.parametrize(
+    ("engine", "small_state"), [("dense", 0), ("kalman", 0), ("kalman", 10**6)]
+)
+def test_a_solver_inverts_the_covariance(engine, small_state, monkeypatch):
+    monkeypatch.setattr(kalman, "_SMALL_STATE", small_state)
+    model = aq.Model("z ~ u + rw2(t) + matern():ar1(t) + iid(kind)", DATA, mesh="exact")
+    parameters = replay(model.program, starts(model.program))
+    dense, own = (engine_of(model, name).traced() for name in ("dense", engine))
+    system, columns = dense.system(parameters), dense.observations.regression.columns
+    inverse = np.linalg.inv(dense.solver.covariance(system) + np.diag(system.noise))
+    reduced, solved, diagonal = jax.jit(type(own.solver).invert)(own.solver, system, columns)
+    assert_allclose(solved, inverse @ columns, atol=1e-8)
+    assert_allclose(diagonal, inverse.diagonal(), rtol=1e-8)
+    assert_allclose(reduced.gram, columns.T @ inverse @ columns, atol=1e-8)
 
 
 def test_compiled_smoother(monkeypatch):

@@ -58,7 +58,7 @@ class ExactLikelihood(NamedTuple):
         return regression.integrate(reduced, parameters.coefficients)
 
     def with_moments(self, parameters: Parameters) -> tuple[Array, Normal, Array, Array]:
-        """The same with each cell's residual from the posterior mean, and its posterior variance."""
+        """The same, with each cell's residual from its posterior mean, and its variance."""
         regression, system = self.observations.regression, self.system(parameters)
         reduced, solved, diagonal = self.solver.invert(system, regression.columns)
         value, (mean, root) = regression.integrate(reduced, parameters.coefficients)

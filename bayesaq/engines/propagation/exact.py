@@ -1,6 +1,7 @@
 """Expectation propagation under an exact engine, as one JAX program.
 
-Every row's posterior moments come from one gradient of the engine's marginal likelihood.
+With S the covariance of the pseudo-observations y and D that of their noise, the predictor has the
+posterior mean ``y - D inv(S) y`` and the variances ``diag(D - D inv(S) D)``.
 """
 
 from typing import NamedTuple, Self
@@ -119,7 +120,7 @@ def _sweep(
 
 
 def _cost(exact: Cost, problem: Problem) -> Cost:
-    """A sweep takes a gradient, which costs about two likelihoods."""
+    """A sweep costs about two likelihoods, and a quadrature for each row."""
     return exact._replace(seconds=_USUAL_SWEEPS * (2 * exact.seconds + 5e-7 * len(problem.rows)))
 
 
