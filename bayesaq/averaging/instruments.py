@@ -124,7 +124,8 @@ class InstrumentIndex:
         columns = {x: table[x] for x in (site, *labels, metric, *marks) if x is not None}
         kinds, examples = combinations([points, *map(codes_of, columns.values())])
         ranks = {name: _ranks(each.iloc[examples]) for name, each in columns.items()}
-        degrees, names = degrees[points[examples]], ranks.get(site, np.full(len(examples), -1))
+        names = np.full(len(examples), -1) if site is None else ranks[site]
+        degrees = degrees[points[examples]]
         sites, located, central = _sites(names, degrees)
         if not is_generic(value):
             labels = [x for x in labels if _describes(table, x, value, sites[kinds], times)]

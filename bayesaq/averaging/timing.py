@@ -153,8 +153,8 @@ def in_order(owners: np.ndarray, times: pd.Series) -> tuple[np.ndarray | slice, 
         order = owners.argsort(kind="stable")
     same, own = np.diff(owners[order]) == 0, moments[order]
     if (same & (own[1:] < own[:-1])).any():
-        order = moments.argsort()
-        order = order[owners[order].argsort(kind="stable")]
+        by_time = moments.argsort()
+        order = by_time[owners[by_time].argsort(kind="stable")]
         own = moments[order]
     tied = np.flatnonzero(same & (own[1:] == own[:-1]))
     tied = np.union1d(tied, tied + 1)

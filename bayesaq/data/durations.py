@@ -59,7 +59,7 @@ def inferred(times: np.ndarray) -> str:
 
     Samples are often taken some days or hours apart, so a wide gap does not mean a long sample.
     """
-    stamps = times.astype("M8[s]", copy=False).view(np.int64)
+    stamps: np.ndarray = times.astype("M8[s]", copy=False).view(np.int64)
     gaps = stamps[1:] - stamps[:-1]
     if gaps.min(initial=1) <= 0:
         gaps = np.diff(np.sort(stamps))

@@ -140,7 +140,7 @@ def _locate(table: pd.DataFrame, spelling: "Spelling") -> gpd.GeoDataFrame:
         xy = xy * ({"m": 0.001, "km": 1.0}[spelling.unit] / Plane(crs).unit)
     elif crs.is_projected:
         _check_unit(xy, crs)
-    # The rows of one place share a point, which is far quicker to make, to hold and to compare.
+    # The rows of one place share a point, which is far quicker to make and smaller to hold.
     places, firsts = combinations(xy.T)
     return gpd.GeoDataFrame(table, geometry=gpd.points_from_xy(*xy[firsts].T)[places], crs=crs)
 

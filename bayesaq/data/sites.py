@@ -49,18 +49,14 @@ def row_degrees(table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray] | None:
         Row ``i`` is at ``degrees[codes[i]]``: longitude + 1j * latitude, or NaN.
     """
     if isinstance(table, gpd.GeoDataFrame) and table.active_geometry_name in table:
-        points = np.asarray(table.geometry.array)
-        # The rows of one instrument usually share one point object, which is then read once. The
-        # bytes of an array of objects are their addresses.
-        objects, firsts = combinations([np.frombuffer(points.tobytes(), np.intp)])
-        corners = shapely.bounds(points if len(firsts) == len(points) else points[firsts])
+        corners = shapely.bounds(np.asarray(table.geometry.array))  # The quickest to read.
         codes, firsts = combinations(corners.T)
         low, high = corners[firsts, :2], corners[firsts, 2:]
         xy = np.where((low == high).all(axis=1)[:, None], low, np.nan)  # Only a point has a place.
         placed = np.isfinite(xy).all(axis=1)
         if table.crs is not None and placed.any():
             xy[placed] = transform(xy[placed], table.crs, 4326)
-        return objects if len(xy) == len(corners) else codes[objects], as_places(xy)
+        return codes, as_places(xy)
     if len(names := degree_columns(list(table.columns))) != 2:
         return None
     longitude, latitude = (pd.to_numeric(table[x], errors="coerce").to_numpy(float) for x in names)
