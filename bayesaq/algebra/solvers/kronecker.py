@@ -29,9 +29,10 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
-from bayesaq.algebra.solvers.chains import Chain, Tridiagonal
+from bayesaq.algebra.solvers.chains import Chain, ChainBands, Tridiagonal, across
+from bayesaq.algebra.solvers.kronecker_preconditioner import CellPreconditioner
 from bayesaq.algebra.solvers.system import Cost, Layout, System
 
 #: Tolerances: the relative error in ``y' inv(S) y`` at which conjugate gradients stop.
@@ -40,8 +41,6 @@ ROUGH, FAIR, TIGHT = 1e-3, 1e-5, 1e-8
 _WARM_START_REDUCTION = 1e-3
 _MOST_ITERATIONS = 2000
 _USUAL_ITERATIONS = 25
-#: A chain of a higher precision moves so little in a step that float32 would lose the change.
-_STIFF = 300
 #: So many cells at a time stay in the processor's cache.
 _CHUNK = 150_000
 
@@ -127,11 +126,6 @@ class Solution(NamedTuple):
         return Solution(mixed[0], mixed[1], mixed[2], contrasts @ weights)
 
 
-def across(matrix: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Multiply the sites' axis by a matrix."""
-    return (matrix @ values.reshape(len(values), -1)).reshape(len(matrix), *values.shape[1:])
-
-
 def dots(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """The inner product of each column of one panel with the same column of the other."""
     return np.einsum("ict,ict->ic", left, right).sum(axis=0, dtype=float)
@@ -139,6 +133,16 @@ def dots(left: np.ndarray, right: np.ndarray) -> np.ndarray:
 
 def _products(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return np.matmul(left, right.mT).sum(axis=0, dtype=float)
+
+
+def _spectra(dynamic: np.ndarray, static: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The eigenvectors that two covariances share, and the eigenvalues of each."""
+    if not static.any():
+        variances, basis = np.linalg.eigh(dynamic)
+        return basis, variances, 0 * variances
+    sums, basis = np.linalg.eigh(dynamic / dynamic.trace() + static / static.trace())
+    variances = np.einsum("ij,ij->j", basis, dynamic @ basis)
+    return basis, variances, (sums - variances / dynamic.trace()) * static.trace()
 
 
 class PanelSystem:
@@ -149,16 +153,9 @@ class PanelSystem:
         self.chain, self.trend = chains(panel, system)
         #: The trend's variance. Without a trend, it is too small to matter.
         self.trend_variance = trend_variance(panel, system)
-        dynamic, static = covariances(panel, system)
-        both = dynamic / dynamic.trace() + static / max(static.trace(), 1e-300)
-        basis = linalg.eigh(both, driver="evd", check_finite=False)[1]
+        basis, dynamic, static = _spectra(*covariances(panel, system))
         #: The two blocks' variances along each vector of the basis.
-        self.dynamic, self.static = (
-            np.maximum(np.einsum("ij,ij->j", basis, each @ basis), 1e-300)
-            if each.any()
-            else each[0]
-            for each in (dynamic, static)
-        )
+        self.dynamic, self.static = np.maximum(dynamic, 1e-300), np.maximum(static, 0)
         self.basis = np.ascontiguousarray(basis, np.float32)
 
         precisions = np.bincount(panel.slots, 1 / system.noise, panel.size)
@@ -174,66 +171,59 @@ class PanelSystem:
         # D is one over each cell's noise variance beyond the base. Where there is none, u is zero.
         excess = self.precisions / np.maximum(slack, 1e-6)
         self._excess_precision = excess.astype(np.float32)[:, None]
+        self._free = (slack > 1e-6).astype(np.float32)[:, None]
 
-        diagonal, off = self.chain.precision
-        factors = Tridiagonal(
-            self.dynamic[:, None] + self.base * diagonal, np.tile(self.base * off, (panel.sites, 1))
-        ).factored()
+        factors, precision = self._eigenvector_factors(), self.chain.precision
+        self._factors, self._precision = (
+            ChainBands(x, self.chain.dtype) for x in (factors, precision)
+        )
+        level = precision @ factors.solve(np.ones_like(self.precisions))
         #: By eigenvector: P 1 without the static block, and that block's posterior variance.
-        self.level = self.chain.precision @ factors.solve(np.ones_like(self.precisions))
-        self.static_posterior = self.static / (1 + self.static * self.level.sum(axis=1))
-        #: Times the base and `dynamic`, the covariance of the dynamic block given all else.
-        self.inverse_bands = factors.inverse()
-        between = off * self.inverse_bands.off
-        own = diagonal * self.inverse_bands.diagonal + between + np.roll(between, 1, axis=1)
-        self.diagonal = own - self.static_posterior[:, None] * self.level**2  #: of P, in the basis
+        self.level = level.astype(np.float32)
+        self.static_posterior = self.static / (1 + self.static * level.sum(axis=1))
 
-        # The preconditioner is block Jacobi: a tridiagonal block for each site's free cells.
-        free, squares = slack > 1e-6, basis**2
-        self._free = free.astype(np.float32)[:, None]
-        off_diagonal = squares @ (-self.dynamic[:, None] / self.base * self.inverse_bands.off)
-        site_preconditioner = Tridiagonal(
-            squares @ self.diagonal + self._excess_precision[:, 0],
-            0.98 * off_diagonal * free * np.roll(free, -1, 1),
-        ).factored()
+        self._cell_preconditioner = CellPreconditioner(
+            self.chain, basis, self.dynamic, self.static, self.precisions, slack * (slack > 1e-6)
+        )
         # The trend's block treats the mean over the sites as one more Markov chain.
         sums, prior = basis.sum(axis=0) ** 2, self.trend.precision
-        scale = sums @ (1 / (self.dynamic + self.base * diagonal.mean()))
-        bands = zip(self.chain.precision, prior, strict=True)
+        scale = sums @ (1 / (self.dynamic + self.base * precision.diagonal.mean()))
+        bands = zip(precision, prior, strict=True)
         trend_block = Tridiagonal(
             *(scale * own + theirs / self.trend_variance for own, theirs in bands)
         )
         trend_block.diagonal[0] *= 1 + 1e-9  # A walk's singular prior may be all that there is.
         self._trend_preconditioner = trend_block.factored()
-        self._dtype = np.float64 if diagonal.max() > _STIFF else np.float32
-        self._matrices = [
-            Tridiagonal(*(band.astype(self._dtype) for band in each))
-            for each in (factors, self.chain.precision, site_preconditioner)
-        ]
-        # Only predictions use these again, for which single precision will do.
-        self.level, self.diagonal = self.level.astype(np.float32), self.diagonal.astype(np.float32)
-        self.inverse_bands = Tridiagonal(*(each.astype(np.float32) for each in self.inverse_bands))
-        self._bands: dict[tuple[int, ...], list[Tridiagonal]] = {}
         self.iterations = 0
 
-    @cached_property
-    def _static(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.level[:, None], self.static_posterior.astype(np.float32)[:, None]
+    def _eigenvector_factors(self) -> Tridiagonal:
+        diagonal, off = (self.base * each for each in self.chain.precision)
+        return Tridiagonal(
+            self.dynamic[:, None] + diagonal, np.tile(off, (self.panel.sites, 1))
+        ).factored()
 
-    def _broadcast(self, shape: tuple[int, ...]) -> list[Tridiagonal]:
-        """The three tridiagonal matrices of an iteration, repeated to match a panel's shape."""
-        if shape not in self._bands:
-            self._bands[shape] = [each.broadcast(shape, self._dtype) for each in self._matrices]
-        return self._bands[shape]
+    @cached_property
+    def inverse_bands(self) -> Tridiagonal:
+        """Times the base and `dynamic`, the covariance of the dynamic block given all else."""
+        return self._eigenvector_factors().inverse()
+
+    @cached_property
+    def diagonal(self) -> np.ndarray:
+        """That of P, in the basis."""
+        (diagonal, off), bands = self.chain.precision, self.inverse_bands
+        between = off * bands.off
+        own = diagonal * bands.diagonal + between + np.roll(between, 1, axis=1)
+        return (own - self.static_posterior[:, None] * self.level**2).astype(np.float32)
 
     def decompose(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """In the basis: a full panel's dynamic block over its variance, static block, and P y."""
-        (factors, precision, _), (level, variance) = self._broadcast(values.shape), self._static
         rotated = across(self.basis.T, values)
-        static = variance * np.matmul(rotated, level.mT)[:, :, 0]
+        static = (rotated @ self.level[:, :, None])[:, :, 0]
+        static *= self.static_posterior[:, None]
         rotated -= static[:, :, None]
-        dynamic = factors.solve(rotated)
-        return np.asarray(dynamic, np.float32), static, np.asarray(precision @ dynamic, np.float32)
+        dynamic = self._factors.solve(rotated)
+        alpha = np.asarray(self._precision @ dynamic, np.float32)
+        return np.asarray(dynamic, np.float32), static, alpha
 
     def times_inverse(self, values: np.ndarray) -> np.ndarray:
         """Multiply a complete panel by P."""
@@ -260,7 +250,7 @@ class PanelSystem:
 
     def _precondition(self, gradient: np.ndarray) -> np.ndarray:
         result = np.empty_like(gradient)
-        result[:-1] = self._broadcast(result[:-1].shape)[2].solve(self._free * gradient[:-1])
+        self._cell_preconditioner(gradient[:-1], out=result[:-1])
         result[-1] = self.trend.centre(self._trend_preconditioner.solve(gradient[-1].astype(float)))
         return result
 
@@ -272,9 +262,17 @@ class PanelSystem:
         return np.concatenate([(by_site + by_time) * ~seen, 0 * data[:1]], dtype=np.float32)
 
     def solve(
-        self, columns: np.ndarray, tolerance: float, start: np.ndarray | None = None
+        self,
+        columns: np.ndarray,
+        tolerance: float,
+        start: np.ndarray | None = None,
+        may_lag: bool = False,
     ) -> Solution:
-        """Solve for ``(rows, columns)`` of data. ``start`` is a nearby solution's unknowns."""
+        """Solve for ``(rows, columns)`` of data. ``start`` is a nearby solution's unknowns.
+
+        Unless it ``may_lag``, the solution goes most of the way from there, even if the start was
+        within the tolerance. Otherwise it would not show the change.
+        """
         means, shared = self._mean @ columns, self.panel.shared
         data, contrasts = self._as_panel(means), columns[shared] - means[self.panel.slots[shared]]
         del means
@@ -287,7 +285,7 @@ class PanelSystem:
 
         quadratic_form = np.abs(dots(alpha(), data) + dots(gradient, unknowns)) + 1e-20
         direction, enough = self._precondition(gradient), tolerance * quadratic_form
-        if start is not None:  # Or the solution would lag behind the change that it is to show.
+        if start is not None and not may_lag:
             reduced = _WARM_START_REDUCTION * dots(gradient, direction)
             enough = np.clip(reduced, TIGHT * quadratic_form / 10, enough)
 

@@ -13,15 +13,14 @@ plus the error that the same weights make on a surface from the prior, which is 
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
-from itertools import islice
+from functools import cache, partial, reduce
 from typing import NamedTuple, TypeVar, cast
 
 import jax
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
-from bayesaq.algebra.arrays import Array, jit, solve_lower
+from bayesaq.algebra.arrays import Array, cholesky, jit, solve_lower
 from bayesaq.algebra.kernels.base import distinct_points
 from bayesaq.algebra.regression import Normal
 from bayesaq.algebra.vecchia.covariance import (
@@ -31,7 +30,7 @@ from bayesaq.algebra.vecchia.covariance import (
     SplitCovariance,
     kronecker_at_rows,
 )
-from bayesaq.algebra.vecchia.factor import knots_of, local_kriging
+from bayesaq.algebra.vecchia.factor import knots_of
 from bayesaq.engines.base import (
     Conditional,
     DrawBatch,
@@ -46,19 +45,26 @@ from bayesaq.engines.blocks.split import WalkLines
 from bayesaq.engines.blocks.surfaces import TermSurfaces
 from bayesaq.engines.blocks.system import PRECISE, Arrangement, BlockSystem, Solved, batch_size
 from bayesaq.programs.parameters import Parameters
+from bayesaq.runtime.resources import Result, after_the_first, workers_for
 
 Kept = TypeVar("Kept")
 #: The conditionals' factors and their low-rank draws are kept, up to so many bytes.
 _FACTOR_BYTES, _DRAW_BYTES = 300e6, 120e6
-#: The rows of a patch are predicted so many at a time, or few at a time if it has few.
-_MANY, _FEW = 256, 32
+#: The rows of a patch are predicted so many at a time.
+_ROWS = 512
 
 
 @jit
-def _krige(
-    design: Design, covariance: SplitCovariance, cells: Array, cross: Array
-) -> tuple[Array, Array]:
-    return jax.vmap(partial(local_kriging, design, covariance))(cells, cross)
+def _roots(design: Design, covariance: SplitCovariance, cells: Array) -> Array:
+    return cholesky(jax.vmap(partial(covariance.remainder_among, design))(cells))
+
+
+class _Weights(NamedTuple):
+    """Those of kriging some rows from some cells."""
+
+    rows: np.ndarray
+    cells: np.ndarray
+    weights: np.ndarray  #: (rows, cells)
 
 
 class _Kriged(NamedTuple):
@@ -66,8 +72,16 @@ class _Kriged(NamedTuple):
 
     rows: np.ndarray
     cells: np.ndarray
-    weights: np.ndarray  #: (rows, cells)
-    explained: np.ndarray  #: of each row's prior variance
+    root: np.ndarray  #: the Cholesky factor of the remainder among the cells
+    white: np.ndarray  #: its inverse times their covariance with the rows, (cells, rows)
+
+    def weights(self) -> _Weights:
+        solved = linalg.solve_triangular(self.root.T, self.white, check_finite=False)
+        return _Weights(self.rows, self.cells, solved.T)
+
+    def of(self, columns: np.ndarray) -> np.ndarray:
+        """The weights times ``(cells, columns)``."""
+        return self.white.T @ solve_lower(self.root, columns)
 
 
 class PatchConditional(Conditional[PatchQuery]):
@@ -80,7 +94,7 @@ class PatchConditional(Conditional[PatchQuery]):
         self.arrangement, self.design, self.siblings = arrangement, arrangement.design, siblings
         system = self._system()
         self.covariances, self.data = system.covariance, system.data
-        self.solved = system.solve(system.data)
+        self.solved = system.solve_data()
         self.root = BlockDiagonal(jax.device_get(system.low_rank.root.blocks))
         #: S and J: ``S' S`` is the posterior covariance of the white values, and ``J = L S'``.
         self.inverse, self.spread = system.posterior_roots
@@ -89,12 +103,9 @@ class PatchConditional(Conditional[PatchQuery]):
         *self.spans, self.last = map(slice, ends, ends[1:])
 
     def _system(self) -> BlockSystem:
-        def make() -> tuple[BlockSystem, Array]:
-            system = BlockSystem(self.arrangement, self.parameters)
-            return system, system.whitening.weights
-
+        make = partial(BlockSystem, self.arrangement, self.parameters)
         key = self.siblings.index, id(self.arrangement)
-        return self.siblings.cache("factors", _FACTOR_BYTES)(key, make)[0]
+        return self.siblings.cache("factors", _FACTOR_BYTES)(key, make)
 
     def _keep(self, query: PatchQuery, name: str, make: Callable[[], Kept]) -> Kept:
         """Batches of draws come one after another, and share all that is not random."""
@@ -126,40 +137,41 @@ class PatchConditional(Conditional[PatchQuery]):
             )
         return total
 
-    def _kriged(self, query: PatchQuery) -> Iterator[_Kriged]:
-        """Patch by patch. Rows that want nothing of the remainder need no cells."""
+    def _kriged(self, query: PatchQuery, use: Callable[[_Kriged], Result]) -> list[Result]:
+        """Use each patch, on any core. Rows that want nothing of the remainder need no cells."""
         if not query.remainder:
             count = len(query.rows)
-            for rows in np.array_split(np.arange(count), count // 2048 + 1):
-                yield _Kriged(rows, rows[:0], np.zeros((len(rows), 0)), np.zeros(len(rows)))
-            return
+            return [
+                use(_Kriged(rows, rows[:0], np.zeros((0, 0)), np.zeros((0, len(rows)))))
+                for rows in np.array_split(np.arange(count), count // 2048 + 1)
+            ]
         blocks = [
             (each.with_cells(self.parameters.terms), self.design.separable[k])
             for k, each in query.remainder.items()
         ]
-        parts = [
-            (rows[first : first + _MANY], cells)
-            for rows, cells in query.groups
-            for first in range(0, len(rows), _MANY)
-        ]
-        size, system = len(parts[0][1]), (self.arrangement.on_device[0], self.covariances)
-        for least, width in ((0, _FEW), (_FEW, 3 * _FEW), (3 * _FEW, _MANY)):
-            waiting = (each for each in parts if least < len(each[0]) <= width)
-            while batch := list(islice(waiting, count := min(batch_size(size), 64))):
-                index, cross = np.zeros((count, size), np.int32), np.zeros((count, width, size))
-                for k, (rows, cells) in enumerate(batch):
-                    index[k] = cells
-                    for covariance, loads in blocks:
-                        cross[k, : len(rows)] += covariance(rows, Loads(*(x[cells] for x in loads)))
-                found = jax.device_get(_krige(*system, index, cross))
-                for (rows, cells), weights, explained in zip(batch, *found, strict=False):
-                    yield _Kriged(rows, cells, weights[: len(rows)], explained[: len(rows)])
+        count = min(batch_size(len(query.groups[0][1])), 64)
 
-    def _weights(self, query: PatchQuery) -> tuple[np.ndarray, list[_Kriged]]:
+        def work(first: int) -> list[Result]:
+            batch, results = query.groups[first : first + count], []
+            index = np.array([cells for _, cells in batch], np.int32)
+            index = np.resize(index, (count, index.shape[1]))
+            roots = _roots(self.arrangement.on_device[0], self.covariances, index)
+            for (rows, cells), root in zip(batch, np.asarray(roots), strict=False):
+                seen = [(x, Loads(*(each[cells] for each in loads))) for x, loads in blocks]
+                root = np.asfortranarray(root)
+                for some in np.array_split(rows, -(-len(rows) // _ROWS)):
+                    cross = reduce(np.add, (covariance(some, loads) for covariance, loads in seen))
+                    results.append(use(_Kriged(some, cells, root, solve_lower(root, cross.T))))
+            return results
+
+        batches = after_the_first(work, range(0, len(query.groups), count), workers_for(0, 1e8))
+        return [result for each in batches for result in each]
+
+    def _weights(self, query: PatchQuery) -> tuple[np.ndarray, list[_Weights]]:
         """The cells that predict any of the rows, and the patches, with their cells among those."""
 
-        def find() -> tuple[np.ndarray, list[_Kriged]]:
-            found = [x._replace(weights=x.weights.copy()) for x in self._kriged(query)]
+        def find() -> tuple[np.ndarray, list[_Weights]]:
+            found = self._kriged(query, _Kriged.weights)
             cells = np.unique([each.cells for each in found])
             cells = cells[cells < len(self.data) - 1]  # The spare cell comes after them.
             return cells, [x._replace(cells=cells.searchsorted(x.cells)) for x in found]
@@ -170,7 +182,7 @@ class PatchConditional(Conditional[PatchQuery]):
         """The kriging of columns of values at the cells of `_weights`."""
         result = np.empty((len(query.rows), values.shape[1]))
         values = np.pad(values, ((0, 1), (0, 0)))
-        for rows, cells, weights, _ in self._weights(query)[1]:
+        for rows, cells, weights in self._weights(query)[1]:
             result[rows] = weights @ values.take(cells, axis=0)
         return result
 
@@ -226,24 +238,27 @@ class PatchConditional(Conditional[PatchQuery]):
         of_coefficients = self._coefficients.root
         crossed = np.empty(query.fixed.shape) if with_coefficients else None
         exact = self.arrangement.sizes.exact_solves
-        residuals = None if exact else self._residuals(self.data, self.solved)[:, 0]
+        residuals = None if exact else self._residuals(self.data, self.solved)
 
-        for rows, cells, weights, explained in self._kriged(query):
+        def add_patch(kriged: _Kriged) -> None:
+            rows, cells, _, white = kriged
             errors = np.zeros((len(rows), len(self.inverse)))
             if len(cells):
                 knots = knots_of(self.design, cells[None])[0]
                 knots = knots[knots < len(self.spread)]
                 entries = np.append(knots, np.arange(-self.design.columns.shape[1], 0))
-                errors = -weights @ self.design.among(cells, knots) @ self.spread[entries]
+                errors = -kriged.of(self.design.among(cells, knots)) @ self.spread[entries]
             errors[:, self.last] += query.fixed[rows] @ of_coefficients
             for k, table in tables.items():
                 reach = query.low_rank[k]
                 errors += reach.loads.loadings[rows, None] * table[reach.pairs[0][rows]]
-            variance[rows] += np.einsum("ij,ij->i", errors, errors) - explained
+            variance[rows] += np.einsum("ij,ij->i", errors, errors) - np.vecdot(white.T, white.T)
             if residuals is not None:
-                mean[rows] += weights @ residuals[cells]
+                mean[rows] += kriged.of(residuals[cells])[:, 0]
             if crossed is not None:
                 crossed[rows] = errors[:, self.last] @ of_coefficients.T
+
+        self._kriged(query, add_patch)
         return RowMoments(mean, np.maximum(variance, 0), crossed)
 
     def _noise(self, batch: DrawBatch, cells: np.ndarray) -> np.ndarray:
@@ -321,8 +336,9 @@ class PatchConditional(Conditional[PatchQuery]):
         return self._moved(query, columns, self._system().solve(columns))
 
     def explain(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        fall = columns.T @ self._system().solve(columns).alpha[: len(columns)]
-        return columns.T @ self.solved.alpha[: len(columns), 0], (fall + fall.T) / 2
+        alpha = self._system().solve(columns).alpha[: len(columns)]
+        fall = columns.T @ alpha
+        return self.data[: len(columns), 0] @ alpha, (fall + fall.T) / 2
 
     def held_out(self, groups: Sequence[np.ndarray]) -> Iterator[HeldOutGroup]:
         """A group that is one whole cell needs no solve of its own."""

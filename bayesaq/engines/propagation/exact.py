@@ -1,6 +1,7 @@
 """Expectation propagation under an exact engine, as one JAX program.
 
-Every row's posterior moments come from one gradient of the engine's marginal likelihood.
+With S the covariance of the pseudo-observations y and D that of their noise, the predictor has the
+posterior mean ``y - D inv(S) y`` and the variances ``diag(D - D inv(S) D)``.
 """
 
 from typing import NamedTuple, Self
@@ -73,14 +74,9 @@ class PropagatedLikelihood(NamedTuple):
     def sweep(self, parameters: Parameters, pseudo: PseudoObservations) -> Sweep:
         """Update all the pseudo-observations at once."""
         (values, variances), cells = self.by_cell(pseudo), self.truth.cells
-
-        def log_marginal(values: Array, variances: Array) -> tuple[Array, Normal]:
-            return self.exact.observing(values, variances).of_cells(parameters)
-
-        differentiated = jax.value_and_grad(log_marginal, (0, 1), has_aux=True)
-        (total, coefficients), (d_values, d_variances) = differentiated(values, variances)
-        mean = (values + variances * d_values)[cells]
-        variance = (variances - variances**2 * (d_values**2 - 2 * d_variances))[cells]
+        exact = self.exact.observing(values, variances)
+        total, coefficients, residuals, variance = exact.with_moments(parameters)
+        mean, variance = (values - residuals)[cells], variance[cells]
         found = self.truth.match(parameters, pseudo, (mean, variance), variances[cells])
         log_ratio, size = self.truth.log_ratio(found, values, variances)
         total = jnp.where(size < _BLOWN_UP, total + log_ratio, jnp.nan)
@@ -124,7 +120,7 @@ def _sweep(
 
 
 def _cost(exact: Cost, problem: Problem) -> Cost:
-    """A sweep takes a gradient, which costs about two likelihoods."""
+    """A sweep costs about two likelihoods, and a quadrature for each row."""
     return exact._replace(seconds=_USUAL_SWEEPS * (2 * exact.seconds + 5e-7 * len(problem.rows)))
 
 
