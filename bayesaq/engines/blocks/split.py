@@ -1,6 +1,6 @@
 """Which terms are kept exact by their low rank, and which are left to Vecchia's approximation."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -23,6 +23,7 @@ from bayesaq.latent.observations import Observations
 from bayesaq.latent.problem import Kernels, Problem
 from bayesaq.latent.rows import Rows
 from bayesaq.programs.parameters import Parameters, Term
+from bayesaq.runtime.resources import workers_for
 
 #: A walk with more times than the rank allows is exact at no fewer of them than this.
 _LEAST_KNOTS = 300
@@ -164,7 +165,7 @@ _SEPARABLE = WeakKeyDictionary[Problem, list[SeparableTerms]]()
 
 
 def _across(
-    own: BlockTerms, kernels: dict[int, list[Local]], terms: Sequence[Term], index: Array
+    own: BlockTerms, kernels: dict[int, list[Local]], terms: Mapping[int, Term], index: Array
 ) -> Array:
     at_index = {k: [partial(kernel, index) for kernel in each] for k, each in kernels.items()}
     return own.covariance(terms, at_index)
@@ -185,7 +186,8 @@ class _Sides(NamedTuple):
 
     def sides(self, terms: Sequence[Term]) -> tuple[Side, Side]:
         argument, one = self.terms.argument_along(terms), jnp.ones((1, 1))
-        across: Side = Partial(_across, self.terms, self.near_units, terms)
+        own = {k: terms[k] for k in self.terms.positions}  # Other terms' steps leave it unchanged.
+        across: Side = Partial(_across, self.terms, self.near_units, own)
         if self.among_units is not None:
             across = Tabled(self.terms.covariance(terms, self.among_units) * one)
         if self.near_times is not None:
@@ -340,4 +342,4 @@ class TermSplit:
         # A trend has long ranges too.
         trends = [x for x in self.remainder if x.is_trend and not isinstance(x, WalkBridges)]
         in_levels = bool(trends) or not scaling.is_network
-        return Geometry(scaling, points, list(views.values()), in_levels)
+        return Geometry(scaling, points, list(views.values()), in_levels, workers_for(0, 1e6))
