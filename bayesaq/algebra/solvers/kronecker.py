@@ -36,7 +36,7 @@ from bayesaq.algebra.solvers.kronecker_preconditioner import CellPreconditioner
 from bayesaq.algebra.solvers.system import Cost, Layout, System
 
 #: Tolerances: the relative error in ``y' inv(S) y`` at which conjugate gradients stop.
-ROUGH, FAIR, TIGHT = 1e-3, 1e-5, 1e-8
+FAIR, TIGHT = 1e-5, 1e-8
 #: A warm start's error must shrink by at least this factor.
 _WARM_START_REDUCTION = 1e-3
 _MOST_ITERATIONS = 2000
