@@ -43,9 +43,9 @@ _FLATTENED = 0.6
 _FORESEEN = 0.5
 #: The step of finite differences, in positions.
 _DIFFERENCE = 1e-5
-#: The relative errors at which iterative solves stop: for the information that steers a step and
-#: for that which is kept, and then for the score far from the mode and near it.
-_ROUGH, _FINE, FAR, _FAIR = 4e-3, 1e-4, 1e-4, 1e-5
+#: The relative errors at which iterative solves stop: for the information, and for the score far
+#: from the mode and near it.
+_ROUGH, FAR, _FAIR = 1e-3, 1e-4, 1e-5
 
 
 class ScoreSimulations(NamedTuple):
@@ -219,7 +219,7 @@ class _Climber:
         for _ in range(_MOST_ROUNDS):
             rough, reached = self.climb(start, counts.few, 1, bias)
             score = self.score.gradient(counts.many, final=True)
-            information = self.score.information(_FINE)
+            information = self.score.information(0.1 * _ROUGH)
             result = quadratic_at(rough.centre, score, information, self.are_sds)
             sds, mode = _score_sds(rough.information), posterior_mode(self.priors, result)
             leaps = np.abs(mode.position - rough.centre) * np.sqrt(np.diag(rough.information))

@@ -56,7 +56,9 @@ class BlockTerms:
             self.along.rho(self.argument_along(terms)) if isinstance(self.along, Markov) else None
         )
 
-    def covariance(self, terms: Sequence[Term], kernels: Mapping[int, Sequence[Prepared]]) -> Array:
+    def covariance(
+        self, terms: Sequence[Term] | Mapping[int, Term], kernels: Mapping[int, Sequence[Prepared]]
+    ) -> Array:
         """Sum over the terms whose kernels are given: ``sd^2`` times the product of those."""
         total = 0
         for position, prepared in kernels.items():

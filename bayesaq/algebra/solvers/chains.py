@@ -59,7 +59,7 @@ class ChainBands:
     """
 
     def __init__(self, matrix: Tridiagonal, dtype: type) -> None:
-        self._bands = [each.astype(dtype)[..., None, :] for each in matrix]
+        self._bands: list[np.ndarray] = [each.astype(dtype)[..., None, :] for each in matrix]
         self._by_shape: dict[tuple[int, ...], Tridiagonal] = {}
 
     def _like(self, values: np.ndarray) -> Tridiagonal:

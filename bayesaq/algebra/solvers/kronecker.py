@@ -17,8 +17,9 @@ S their covariance, and Q the precision of the trend m,
 
 where the diagonal D is one over each cell's variance beyond the base, and zero where it is missing.
 Preconditioned conjugate gradients (Hestenes and Stiefel 1952, *J. Res. Natl. Bur. Stand.* 49,
-409-436) find the minimum, at which ``alpha = P (y + u - m)`` is ``inv(S) y``. They give no
-determinant, so a fit follows the score: see `kronecker_derivatives`.
+409-436) find the minimum, at which ``alpha = P (y + u - m)`` is ``inv(S) y``: see
+`kronecker_preconditioner`. They give no determinant, so a fit follows the score: see
+`kronecker_derivatives`.
 
 Arrays on the panel are ``(sites, columns, times)``, in float32.
 """

@@ -28,7 +28,7 @@ class SimulatedErrors(NamedTuple):
     trend: np.ndarray  #: (columns, times)
     #: In the basis, each cell's leave-one-out error: what its other times do not explain.
     innovations: np.ndarray
-    #: The same of the cells' readings. Where there are none, it is not used.
+    #: The same, less the error of the cell's whole fit. Only cells with readings count.
     of_readings: np.ndarray
 
 
