@@ -17,8 +17,9 @@ S their covariance, and Q the precision of the trend m,
 
 where the diagonal D is one over each cell's variance beyond the base, and zero where it is missing.
 Preconditioned conjugate gradients (Hestenes and Stiefel 1952, *J. Res. Natl. Bur. Stand.* 49,
-409-436) find the minimum, at which ``alpha = P (y + u - m)`` is ``inv(S) y``. They give no
-determinant, so a fit follows the score: see `kronecker_derivatives`.
+409-436) find the minimum, at which ``alpha = P (y + u - m)`` is ``inv(S) y``: see
+`kronecker_preconditioner`. They give no determinant, so a fit follows the score: see
+`kronecker_derivatives`.
 
 Arrays on the panel are ``(sites, columns, times)``, in float32.
 """
@@ -36,7 +37,7 @@ from bayesaq.algebra.solvers.kronecker_preconditioner import CellPreconditioner
 from bayesaq.algebra.solvers.system import Cost, Layout, System
 
 #: Tolerances: the relative error in ``y' inv(S) y`` at which conjugate gradients stop.
-ROUGH, FAIR, TIGHT = 1e-3, 1e-5, 1e-8
+FAIR, TIGHT = 1e-5, 1e-8
 #: A warm start's error must shrink by at least this factor.
 _WARM_START_REDUCTION = 1e-3
 _MOST_ITERATIONS = 2000
