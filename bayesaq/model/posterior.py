@@ -82,7 +82,7 @@ class ModelPosterior:
         """With draws of the coefficients, ``(chains, draws, coefficients)``."""
         names = self.specification.training.coefficients.names
         values = dict(zip(names, np.moveaxis(coefficients, 2, 0), strict=True))
-        others = {str(name): each.to_numpy() for name, each in self.draws.items()}
+        others = {str(name): each.data for name, each in self.draws.items()}
         return replace(self, draws=by_chain(values | others))
 
     @property

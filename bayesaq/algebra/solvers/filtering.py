@@ -88,7 +88,7 @@ def update_by_pair(state: Array, step: Step) -> tuple[Array, Array, Filtered]:
     """
     size = len(state)
 
-    def update(state: Array, pair: list[Array]) -> tuple[Array, tuple[Array, Array]]:
+    def update(state: Array, pair: list[Array]) -> tuple[Array, tuple[Array, ...]]:
         entries, loadings, noise, columns = pair
 
         def observe(values: Array, row: int) -> Array:

@@ -220,8 +220,8 @@ def _smooth(solver: Kalman, system: System, columns: Array, first: int = 0) -> S
     """Filter all the steps, and smooth back to step ``first``."""
     steps, autoregressive = solver._steps(system, columns)
     reduced, filtered = run_filter(steps, autoregressive, update_jointly)
-    later = jax.tree.map(lambda each: each[first:], (steps, filtered))
-    return Smoothed(reduced, *smooth_states(*later, solver.visible))
+    steps, filtered = jax.tree.map(lambda each: each[first:], (steps, filtered))
+    return Smoothed(reduced, *smooth_states(steps, filtered, solver.visible))
 
 
 _smooth_compiled = jit(_smooth)

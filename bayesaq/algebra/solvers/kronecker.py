@@ -30,7 +30,7 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
 from bayesaq.algebra.solvers.chains import Chain, ChainBands, Tridiagonal, across
 from bayesaq.algebra.solvers.kronecker_preconditioner import CellPreconditioner
@@ -40,6 +40,8 @@ from bayesaq.algebra.solvers.system import Cost, Layout, System
 FAIR, TIGHT = 1e-5, 1e-8
 #: A warm start's error must shrink by at least this factor.
 _WARM_START_REDUCTION = 1e-3
+#: A variance of this share of the noise's is negligible, even if it lasts through all the times.
+_NEGLIGIBLE = 0.01
 _MOST_ITERATIONS = 2000
 _USUAL_ITERATIONS = 25
 #: So many cells at a time stay in the processor's cache.
@@ -136,25 +138,39 @@ def _products(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return np.matmul(left, right.mT).sum(axis=0, dtype=float)
 
 
-def _spectra(dynamic: np.ndarray, static: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The eigenvectors that two covariances share, and the eigenvalues of each."""
+def _spectra(
+    dynamic: np.ndarray, static: np.ndarray, negligible: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The eigenvectors that two covariances share, and the eigenvalues of each.
+
+    Float32 takes half the time. It serves where its error in an eigenvalue is negligible.
+    """
+    both, scale = dynamic, 1.0
+    if static.any():
+        both = dynamic + static * (scale := dynamic.trace() / static.trace())
+    error = np.finfo(np.float32).eps * np.linalg.norm(both) * max(1, 1 / scale)
+    both = both.astype(np.float32 if error < negligible else float)
+    sums, basis = linalg.eigh(both, driver="evd", overwrite_a=True, check_finite=False)
     if not static.any():
-        variances, basis = np.linalg.eigh(dynamic)
-        return basis, variances, 0 * variances
-    sums, basis = np.linalg.eigh(dynamic / dynamic.trace() + static / static.trace())
-    variances = np.einsum("ij,ij->j", basis, dynamic @ basis)
-    return basis, variances, (sums - variances / dynamic.trace()) * static.trace()
+        return basis, sums.astype(float), np.zeros(len(sums))
+    variances = np.einsum("ij,ij->j", basis, dynamic.astype(basis.dtype) @ basis, dtype=float)
+    return basis, variances, (sums - variances) / scale
 
 
 class PanelSystem:
-    """A panel at one value of the hyperparameters."""
+    """A panel at one value of the hyperparameters.
 
-    def __init__(self, panel: Panel, system: System) -> None:
+    Kriging weights magnify errors in the least eigenvalues. One that will not predict is ``rough``.
+    """
+
+    def __init__(self, panel: Panel, system: System, rough: bool = False) -> None:
         self.panel, self.system, count = panel, system, len(panel.times)
         self.chain, self.trend = chains(panel, system)
         #: The trend's variance. Without a trend, it is too small to matter.
         self.trend_variance = trend_variance(panel, system)
-        basis, dynamic, static = _spectra(*covariances(panel, system))
+        basis, dynamic, static = _spectra(
+            *covariances(panel, system), rough * _NEGLIGIBLE * system.noise.min() / count
+        )
         #: The two blocks' variances along each vector of the basis.
         self.dynamic, self.static = np.maximum(dynamic, 1e-300), np.maximum(static, 0)
         self.basis = np.ascontiguousarray(basis, np.float32)

@@ -107,7 +107,7 @@ class PanelConditional(SeparableConditional):
     ) -> None:
         super().__init__(engine, parameters, siblings)
         self.panel, self.simulations = panel, simulations
-        self.solver = PanelSystem(self.panel, self.prior.system)
+        self.solver = PanelSystem(self.panel, self.prior.system, rough=tolerance > TIGHT)
         self.own = self.solve(self.regression.columns, tolerance, start)
         gram = self.solver.gram(self.own, self.own)
         self.gram = (gram + gram.T) / 2
