@@ -20,7 +20,7 @@ from bayesaq.runtime import parallel, progress
 
 #: So many tiles keep the cores busy, and let progress show, if each has so many places.
 _TILES, _FEWEST_PLACES = 16, 6000
-_JOB_BYTES = 8e8
+_JOB_BYTES, _PIECE = 8e8, 1_500_000
 
 
 class SumsJob(NamedTuple):
@@ -76,7 +76,9 @@ class WeightedSums:
 
     def _across(self, weights: sparse.csc_array, halves: Sequence[np.ndarray]) -> np.ndarray:
         """The first layer."""
-        return np.mean([weights @ half for half in halves], axis=0)
+        # The product takes a copy in double precision, so it takes a few draws at a time.
+        parts = (np.array_split(half, half.size // _PIECE + 1, axis=1) for half in halves)
+        return np.mean([np.hstack([weights @ x for x in own]) for own in parts], axis=0)
 
     @property
     def _is_continuous(self) -> bool:

@@ -350,17 +350,16 @@ class Interpolated:
         ``mirrored`` repeats the rows with the opposite of all that is new at every place. Those
         antithetic variates cancel in an area's mean, as the noise of all its other places would.
         """
-        new, signs = self._are_new(rows), [np.add, np.subtract][: 1 + mirrored]
-        result = np.empty((len(signs), len(rows), len(numbers)), np.float32)
-        if new.all():
+        if (new := self._are_new(rows)).all():
             values, levels = self._smooth_draws(rows, numbers, seed)
             white = self._white_draws(rows, levels, numbers, seed)
-            for half, sign in zip(result, signs, strict=True):
-                sign(values, white, out=half)
-        else:
-            known, others = (rows.take(np.flatnonzero(each)) for each in (~new, new))
-            result[:, ~new] = self._draws(known, self.exact.whole, "concentration", numbers, seed)
-            if len(others):
-                found = self.areal_draws(others, numbers, seed, mirrored)
-                result[:, new] = found.T.reshape(len(signs), len(others), -1)
+            halves = [np.subtract(values, white, out=np.empty_like(white))] if mirrored else []
+            white += values
+            return (np.vstack([white, *halves]) if mirrored else white).T
+        result = np.empty((1 + mirrored, len(rows), len(numbers)), np.float32)
+        known, others = (rows.take(np.flatnonzero(each)) for each in (~new, new))
+        result[:, ~new] = self._draws(known, self.exact.whole, "concentration", numbers, seed)
+        if len(others):
+            found = self.areal_draws(others, numbers, seed, mirrored)
+            result[:, new] = found.T.reshape(len(result), len(others), -1)
         return result.reshape(-1, len(numbers)).T
