@@ -43,7 +43,7 @@ def likelihood_cost(name, refinement):
     import bayesaq as aq
     from bayesaq.inference.density import Density
     from bayesaq.model.preparing import prepare
-    from bayesaq.runtime.resources import blas_threads
+    from bayesaq.runtime.resources import one_blas_thread
 
     work = workloads.load(REFERENCE, name)
     mesh, edge = work.mesh, 20
@@ -52,7 +52,7 @@ def likelihood_cost(name, refinement):
     model = aq.Model(work.formula, work.data, mesh=mesh)
     density = Density(model.program, prepare(model.specification, model.plan()).engine.likelihood())
     positions = np.zeros((3000, density.dimension))
-    with blas_threads(0):
+    with one_blas_thread():
         density(positions[:1])
         start = time.process_time()
         density(positions)

@@ -17,7 +17,7 @@ ROOT = Path(aq.__file__).parent
 
 #: From the bottom up. A package may import only those in earlier layers.
 LAYERS = [
-    {"errors"},
+    {"errors", "metrics"},
     {"algebra", "runtime"},
     {"geography", "priors"},
     {"data", "factors", "families", "simulate"},

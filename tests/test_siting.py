@@ -13,7 +13,7 @@ from scipy import special, stats
 from scipy.spatial.distance import cdist, pdist
 
 import bayesaq as aq
-from bayesaq.algebra.metrics import FLAT
+from bayesaq.metrics import FLAT
 from bayesaq.siting.places import merged
 from bayesaq.siting.problem import SitingProblem
 from bayesaq.siting.search import SiteSearch, limit_goal, variance_goal

@@ -24,7 +24,7 @@ def test_jobs_within_jobs_share_the_cores(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
 
     def inner(_):
-        return resources.workers_for(0, 1)
+        return resources.workers_for(1)
 
     for jobs, left in ((1, 8), (2, 4), (3, 2), (20, 1)):
         assert list(resources.threaded(inner, range(jobs), inner(0))) == [left] * jobs

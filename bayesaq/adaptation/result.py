@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
-from bayesaq.algebra.metrics import metric_from
 from bayesaq.factors.base import Input
 from bayesaq.latent.sd_surface import SdSurface
+from bayesaq.metrics import metric_from
 from bayesaq.programs.recommended import Form
 
 

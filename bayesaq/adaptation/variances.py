@@ -17,10 +17,10 @@ import pandas as pd
 from scipy import linalg, optimize, sparse
 
 from bayesaq.algebra.knots import farthest_points
-from bayesaq.algebra.metrics import Metric
 from bayesaq.factors.base import Input
 from bayesaq.geography.plane import neighbour_distances
 from bayesaq.latent.sd_surface import SdSurface
+from bayesaq.metrics import Metric
 
 #: There is a knot for so many places, up to so many. A width is one of these times their gap.
 _PLACES_A_KNOT, _MOST_KNOTS, _WIDTHS = 5, 60, (0.8, 1.6)

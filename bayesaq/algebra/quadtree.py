@@ -18,7 +18,7 @@ import pandas as pd
 from scipy import sparse
 from scipy.spatial import KDTree
 
-from bayesaq.algebra.metrics import FLAT, Metric
+from bayesaq.metrics import FLAT, Metric
 
 #: A square is halved if a site is within so many sides of its centre.
 _NEAR = 1.1

@@ -150,7 +150,7 @@ def read_cells(
     found, count = {k: _ColumnOfText() for k in [*columns, *range(named, width)]}, 0
     surplus: list[int] = []
     parse = partial(_parse, separator=separator, width=width, columns=list(found))
-    parsed = threaded(parse, filter(None, text), min(workers_for(0, 20 * _PIECE), _THREADS))
+    parsed = threaded(parse, filter(None, text), min(workers_for(20 * _PIECE), _THREADS))
     for number, (table, odd) in enumerate(parsed):
         for (k, each), usual in zip(found.items(), table.columns, strict=True):
             each.add(usual, {n: "".join(x[k : k + 1]) for n, x in odd.items()})

@@ -19,12 +19,12 @@ import numpy as np
 import pandas as pd
 import shapely
 
-from bayesaq.algebra.metrics import Metric
 from bayesaq.data.columns import combinations
 from bayesaq.data.plain import degree_columns
 from bayesaq.geography.plane import SAME_POINT, as_crs, as_places, as_xy, linked, snap
 from bayesaq.geography.points import check_network, longitude_latitude, transform
 from bayesaq.geography.sphere import plane_or_sphere
+from bayesaq.metrics import Metric
 
 #: Instruments within so many km of each other are one site.
 SAME_SITE = 0.1

@@ -211,7 +211,7 @@ class Engine(ABC):
     cost
         Of one evaluation of the likelihood.
     matrix_size
-        That of its dense matrices, which decides how work is tiled and shared among threads.
+        That of its dense matrices, which decides how predictions are tiled.
     """
 
     #: Whether its predictions are smooth enough in space to be interpolated from a few places.

@@ -159,8 +159,9 @@ class ExactEngine(SeparableEngine):
         return ExactLikelihood(solver, self.observations, self.model.covariances)
 
     def likelihood(self) -> MarginalLikelihood:
-        shape = self.problem.coefficients, self.cost, self.matrix_size
-        return MarginalLikelihood(self.traced(), *shape, use_box_bounds=True)
+        return MarginalLikelihood(
+            self.traced(), self.problem.coefficients, self.cost, use_box_bounds=True
+        )
 
     def restricted(self, parameters: Parameters) -> float:
         likelihood, (regression, _, _, replicates, _) = self.traced(), self.observations

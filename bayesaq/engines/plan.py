@@ -166,7 +166,7 @@ class Plan:
     thinning
         How the engine thins the fit's hyper-points.
     matrix_size
-        That of the engine's dense matrices, which decides how work is shared among threads.
+        That of the engine's dense matrices, which decides how predictions are tiled.
     prediction_points
         Predictions, draws and maps mix over at most so many of them.
     simulations

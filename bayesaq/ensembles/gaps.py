@@ -47,7 +47,7 @@ def _forests(
         forest = _FOREST.train(complete, values[rows], np.ones(len(rows)), seed)
         return softened(forest, complete, steps[rows])
 
-    return list(threaded(grow, x.T[gappy], workers_for(1, 3 * x.nbytes + 1)))
+    return list(threaded(grow, x.T[gappy], workers_for(3 * x.nbytes + 1)))
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
 
-from bayesaq.algebra.metrics import FLAT, Metric
 from bayesaq.data.columns import (
     column,
     combinations,
@@ -22,6 +21,7 @@ from bayesaq.data.times import TimeAxis, as_times, in_zone, time_column
 from bayesaq.errors import InputError
 from bayesaq.geography.plane import Plane
 from bayesaq.geography.sphere import plane_or_sphere
+from bayesaq.metrics import FLAT, Metric
 from bayesaq.runtime.progress import note
 from bayesaq.runtime.wording import counted, listing
 

@@ -52,7 +52,7 @@ from bayesaq.geography.plane import diameter
 from bayesaq.geography.points import check_points
 from bayesaq.geography.regions import ShapesLike
 from bayesaq.runtime.progress import silenceable
-from bayesaq.runtime.resources import blas_threads, check_memory
+from bayesaq.runtime.resources import check_memory
 from bayesaq.runtime.wording import counted, quoted
 
 if TYPE_CHECKING:
@@ -367,11 +367,10 @@ class Ensemble(BaseModel):
         """
         check_count("seed", seed, 0)
         seed, configuration = int(seed), self.configuration
-        with blas_threads(0):
-            stages, evidence = Stages.fit(self, configuration, seed)
-            training = BlendRows(evidence, stages.readings.values, stages.readings.weights)
-            folds, options = stages.readings.folds, (self.blend, self.width, self.priors)
-            blending = Blending.fit(training, folds, stages.plane, *options, seed)
+        stages, evidence = Stages.fit(self, configuration, seed)
+        training = BlendRows(evidence, stages.readings.values, stages.readings.weights)
+        folds, options = stages.readings.folds, (self.blend, self.width, self.priors)
+        blending = Blending.fit(training, folds, stages.plane, *options, seed)
         calibration = None
         if self.land_use:
             dated = any(axis.dates and axis.step < 180 for axis in self.axes.values())

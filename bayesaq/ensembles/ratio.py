@@ -146,7 +146,7 @@ def ratio_model(
             x[folds != fold], ratios[folds != fold], weights[folds != fold], seed
         )
 
-    models = list(threaded(train, range(folds.max() + 1), workers_for(1, 3 * x.nbytes)))
+    models = list(threaded(train, range(folds.max() + 1), workers_for(3 * x.nbytes)))
     held = 0 * fine
     for fold, model in enumerate(models):
         held[folds == fold] = np.clip(model(x[folds == fold]), 0, 1)

@@ -5,7 +5,6 @@ classes behind them are free to be renamed or moved: `TAGS` is the only link bet
 file can name nothing that is not listed here, so loading runs no code of the file's choosing.
 """
 
-from bayesaq.algebra.metrics import Chordal, Metric
 from bayesaq.algebra.solvers import weight_space as weights
 from bayesaq.data.times import TimeAxis
 from bayesaq.ensembles import aod, calibration, clusters, encoding, gaps, inputs, ratio, stages
@@ -19,6 +18,7 @@ from bayesaq.ensembles.learning import (
     trees,
 )
 from bayesaq.ensembles.weighting import blend, blending, forms, residual, safeguard, spread
+from bayesaq.metrics import Chordal, Metric
 from bayesaq.programs.bases import Smooth
 from bayesaq.programs.response import Response
 

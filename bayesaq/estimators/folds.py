@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
 
-from bayesaq.algebra.metrics import Metric
 from bayesaq.geography.plane import nearest, snap
+from bayesaq.metrics import Metric
 
 #: Sampled sites share a fold for as long as their buffers hide no more than this share of the rows.
 _MOST_HIDDEN = 0.1

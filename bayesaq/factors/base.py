@@ -17,8 +17,8 @@ import numpy as np
 from bayesaq.algebra.arrays import Array
 from bayesaq.algebra.kernels.base import Isotropic, Kernel
 from bayesaq.algebra.kernels.spde import Elements
-from bayesaq.algebra.metrics import FLAT, Metric
 from bayesaq.errors import InputError
+from bayesaq.metrics import FLAT, Metric
 from bayesaq.priors.hyperparameter import DataScales, Hyperparameter
 
 

@@ -21,9 +21,9 @@ from numpyro import distributions
 from bayesaq.algebra.arrays import Array, namespace
 from bayesaq.algebra.kernels.base import Kernel, Local, Prepared
 from bayesaq.algebra.keyed import Source
-from bayesaq.algebra.metrics import Metric
 from bayesaq.factors.base import Factor, FactorCall, Input, KernelContext, SpatialField
 from bayesaq.factors.matern import GeneralMatern
+from bayesaq.metrics import Metric
 from bayesaq.priors.hyperparameter import DataScales, Hyperparameter
 
 

@@ -16,7 +16,6 @@ import shapely
 from scipy.sparse import csgraph
 from scipy.spatial import KDTree
 
-from bayesaq.algebra.metrics import EARTH_RADIUS, FLAT, Metric, principal_axes
 from bayesaq.errors import InputError
 from bayesaq.geography.antimeridian import (
     at_antimeridian,
@@ -25,6 +24,7 @@ from bayesaq.geography.antimeridian import (
     rejoined,
 )
 from bayesaq.geography.points import longitude_latitude, transform
+from bayesaq.metrics import EARTH_RADIUS, FLAT, Metric, principal_axes
 from bayesaq.runtime.wording import name_rows
 
 #: No flat map keeps distances over more than this many km from its centre.

@@ -8,10 +8,10 @@ import geopandas as gpd
 import numpy as np
 import pyproj
 
-from bayesaq.algebra.metrics import EARTH_RADIUS, Chordal, Metric, metric_from, principal_axes
 from bayesaq.errors import DataWarning, InputError, user_stacklevel
 from bayesaq.geography.plane import MAX_RADIUS, Extent, Plane, as_crs
 from bayesaq.geography.points import transform
+from bayesaq.metrics import EARTH_RADIUS, Chordal, Metric, metric_from, principal_axes
 from bayesaq.runtime.wording import name_rows
 
 _DEGREES = pyproj.CRS(4326)

@@ -22,7 +22,7 @@ from bayesaq.gis.covariate import Covariate, Variable
 from bayesaq.gis.coverage import check_ground, check_times
 from bayesaq.gis.earth import GroundPoints
 from bayesaq.runtime.progress import bar, silenceable
-from bayesaq.runtime.resources import blas_threads, check_memory, threaded, workers_for
+from bayesaq.runtime.resources import check_memory, threaded, workers_for
 from bayesaq.runtime.wording import counted, name_rows, quoted
 
 #: The most places in one job.
@@ -182,8 +182,8 @@ class Recipe:
         if values.size:
             blocks = GroundPoints(lonlat).block.parts(lambda block: len(block.rows) <= _JOB)
             jobs = [block.rows for block in blocks]
-            with blas_threads(0), bar("Covariates", len(places)) as advance:
-                for done in threaded(work, jobs, min(workers_for(0, 5e8), len(jobs))):
+            with bar("Covariates", len(places)) as advance:
+                for done in threaded(work, jobs, min(workers_for(5e8), len(jobs))):
                     advance(done)
         frame = partial(pd.DataFrame, index=places.index, columns=names, copy=False)
         return frame(values.T), frame(covered.T)

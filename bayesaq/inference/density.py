@@ -137,7 +137,7 @@ class Density:
         self.seconds, self.memory = likelihood.cost
         self.use_box_bounds = likelihood.use_box_bounds
         self.arguments = jax.device_put((program, likelihood.function))
-        self._workers = workers_for(likelihood.matrix_size, self.memory)
+        self._workers = workers_for(self.memory)
         self._on_host: HostLikelihood | None = None
         #: Counts evaluations, for a progress bar.
         self.advance: Callable[[int], None] = lambda count: None
@@ -145,7 +145,7 @@ class Density:
     @classmethod
     def of_priors(cls, program: Program, use_box_bounds: bool = True) -> Self:
         """The density before any data."""
-        priors = cls(program, MarginalLikelihood(_Flat(), 0, PRIOR_COST, 0, use_box_bounds))
+        priors = cls(program, MarginalLikelihood(_Flat(), 0, PRIOR_COST, use_box_bounds))
         if isinstance(program, FormulaProgram):
             priors.arguments = jax.device_put((StackedPriors.of(program), _Flat()))
         return priors

@@ -24,7 +24,6 @@ class MarginalLikelihood(NamedTuple):
     function: TracedLikelihood
     coefficients: int
     cost: Cost
-    matrix_size: int  #: which decides how the work is shared among threads
     #: Whether the search for the mode may take long steps within a box, as it can where the
     #: likelihood is as cheap and as sound far from the mode as near it.
     use_box_bounds: bool

@@ -20,7 +20,6 @@ from bayesaq.landuse.quantiles import PERCENTILES
 from bayesaq.plots.names import label as label_of
 from bayesaq.runtime import progress
 from bayesaq.runtime.display import card
-from bayesaq.runtime.resources import blas_threads
 from bayesaq.validation.choosing import as_subject
 from bayesaq.validation.run import plan_folds
 
@@ -148,7 +147,7 @@ def compare(
     folds, count = plan_folds(subject, "site", n_folds, None, None, seed)[1], len(model.x)
     ordinary, best, chosen = np.empty(count), np.empty(count), {}
     every = np.empty((count, len(PERCENTILES)))
-    with blas_threads(0), progress.bar("Comparing", len(folds)) as advance:
+    with progress.bar("Comparing", len(folds)) as advance:
         for fold in folds:
             train, test = fold.train(count), fold.test
             ordinary[test] = predict(train, test, None)[0]

@@ -29,9 +29,9 @@ from scipy import linalg
 from scipy.linalg import lapack
 
 from bayesaq.algebra.kernels.base import exponential_correlation
-from bayesaq.algebra.metrics import FLAT, Metric
 from bayesaq.geography.plane import diameter, neighbour_distances, snap
 from bayesaq.landuse.repeats import site_means
+from bayesaq.metrics import FLAT, Metric
 
 #: The lattice's steps in log(range) and log(ratio * range). Readings fix that product far better
 #: than either factor, so along these axes the likelihood has no slanting ridge.

@@ -15,7 +15,6 @@ from bayesaq.landuse.base import SelectedFit, Selecting
 from bayesaq.landuse.candidates import CandidatesLike
 from bayesaq.landuse.search import SIZES, KrigingOptions, Search, memory_needed
 from bayesaq.runtime.progress import bar, silenceable
-from bayesaq.runtime.resources import blas_threads
 from bayesaq.runtime.wording import counted
 
 _MOST_COMPONENTS = 20
@@ -117,7 +116,7 @@ class PLSKriging(Selecting):
         check_count("seed", seed, 0)
         self.check_sites()
         places = self.places
-        with blas_threads(len(places)), bar("Fitting", 2) as advance:
+        with bar("Fitting", 2) as advance:
             search = Search(
                 places,
                 self.x,

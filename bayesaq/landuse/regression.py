@@ -23,7 +23,6 @@ from bayesaq.landuse.linear import LinearFit, regress, with_intercept
 from bayesaq.landuse.quantiles import PERCENTILES
 from bayesaq.landuse.regression_fit import LandUseFit
 from bayesaq.runtime.progress import Advance, bar, silenceable
-from bayesaq.runtime.resources import blas_threads
 from bayesaq.runtime.wording import counted, quoted
 
 
@@ -203,7 +202,7 @@ class LandUseRegression(Selecting):
         check_count("seed", seed, 0)
         self.check_sites()
         rows, level = np.arange(len(self.x)), self.options["quantile"]
-        with blas_threads(0), bar("Choosing the quantile", 1) as advance:
+        with bar("Choosing the quantile", 1) as advance:
             kept = self.chosen(rows)
             model = self.keeping([self.candidates.columns[k] for k in kept])
             level = self.best_level(rows, seed, advance) if level == "best" else level

@@ -16,7 +16,7 @@ from bayesaq.landuse.quantiles import PERCENTILES, quantile_regression
 from bayesaq.landuse.repeats import Repeats
 from bayesaq.landuse.residuals import ResidualField
 from bayesaq.runtime.progress import Advance
-from bayesaq.runtime.resources import blas_threads
+from bayesaq.runtime.resources import one_blas_thread
 
 if TYPE_CHECKING:
     from bayesaq.plots.canvas import Drawn, Target
@@ -75,7 +75,7 @@ class LandUseFit(SelectedFit):
     def residual_field(self) -> ResidualField:
         """The posterior of the residuals' spatial correlation."""
         model = self.model
-        with blas_threads(0):
+        with one_blas_thread():
             return ResidualField(
                 self._design, model.values, model.site_numbers, model.places, model.plane.metric
             )

@@ -23,10 +23,10 @@ from scipy import linalg, special
 
 from bayesaq.algebra.kernels.base import exponential_correlation, spread_directions, waves_at
 from bayesaq.algebra.keyed import combine, keys_of, normals, table_of_normals
-from bayesaq.algebra.metrics import FLAT, Metric
 from bayesaq.geography.plane import diameter, neighbour_distances
 from bayesaq.landuse.covariance import compact_regions
 from bayesaq.landuse.repeats import Repeats, site_means
+from bayesaq.metrics import FLAT, Metric
 
 #: The field's shares of the variance among sites. They are dense near zero and one, where hundreds
 #: of sites can tell close values apart.

@@ -11,10 +11,10 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 import pandas as pd
 
-from bayesaq.algebra.metrics import FLAT, Metric
 from bayesaq.landuse import pls
 from bayesaq.landuse.base import inner_folds
 from bayesaq.landuse.covariance import KrigingResult, Lattice, held_out
+from bayesaq.metrics import FLAT, Metric
 from bayesaq.runtime.progress import Advance
 from bayesaq.runtime.resources import check_memory
 

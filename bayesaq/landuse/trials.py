@@ -7,13 +7,13 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from bayesaq.algebra.metrics import Metric
 from bayesaq.algebra.mixtures import Mixture
 from bayesaq.errors import InputError
 from bayesaq.estimators.folds import Fold
 from bayesaq.estimators.request import statistics
 from bayesaq.estimators.scores import r_squared
 from bayesaq.landuse.search import KrigingOptions, Search
+from bayesaq.metrics import Metric
 from bayesaq.programs.response import Response
 from bayesaq.runtime.resuming import fingerprint
 

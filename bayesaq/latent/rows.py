@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from bayesaq.algebra.keyed import keys_of
-from bayesaq.algebra.metrics import Metric
 from bayesaq.data.columns import column, complete, label_keys, match_column, numbers, refuse
 from bayesaq.data.times import TimeAxis
 from bayesaq.errors import InputError
 from bayesaq.factors.base import PLACE, RESPONSE, Input
 from bayesaq.geography.plane import SAME_POINT, Plane, nearest, snap
 from bayesaq.latent.sd_surface import SdSurface
+from bayesaq.metrics import Metric
 from bayesaq.programs.covariates import Covariates, Learning
 from bayesaq.programs.formula import Formula
 from bayesaq.programs.likelihoods import Observation

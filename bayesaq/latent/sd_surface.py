@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from bayesaq.algebra.metrics import FLAT, Metric
 from bayesaq.factors.base import Input
+from bayesaq.metrics import FLAT, Metric
 
 #: So many places' basis functions stay in the processor's cache.
 _STRIDE = 2048

@@ -20,7 +20,7 @@ from bayesaq.model.quantiles import calibrate_quantile
 from bayesaq.model.specification import Specification
 from bayesaq.programs.running import replay, starts
 from bayesaq.runtime import progress
-from bayesaq.runtime.resources import after_the_first, blas_threads, workers_for
+from bayesaq.runtime.resources import after_the_first, workers_for
 
 
 def _draw_coefficients(posterior: ModelPosterior, rng: np.random.Generator) -> np.ndarray:
@@ -28,7 +28,7 @@ def _draw_coefficients(posterior: ModelPosterior, rng: np.random.Generator) -> n
     model, predictive = posterior.specification, posterior.predictive
     chains, draws = posterior.statistics["lp"].shape
     members = predictive.members if len(predictive.points) > 1 else [0]
-    workers = workers_for(0, 1e9 * posterior.plan.gigabytes)
+    workers = workers_for(1e9 * posterior.plan.gigabytes)
     normals = after_the_first(
         lambda k: predictive.conditional(k).coefficients(), [*members], workers
     )
@@ -91,15 +91,13 @@ def _sample(
 ) -> ModelPosterior:
     (model, plan, engine, start), rng = prepared, np.random.default_rng(seed)
     if not model.names and (plan.climbs or not plan.propagates):
-        with blas_threads(engine.matrix_size):
-            state = engine.state_at(parameters := replay(model.program, {}))
-            normal = engine.resumed(state).condition(parameters).coefficients()
+        state = engine.state_at(parameters := replay(model.program, {}))
+        normal = engine.resumed(state).condition(parameters).coefficients()
         samples = of_coefficients(normal, plan.sampler, rng)
         return replace(ModelPosterior.of(model, plan, samples, seed), state=state)
     if plan.climbs:
         return _from_score(prepared, seed, warm_start, coefficients)
-    with blas_threads(engine.matrix_size):
-        samples = infer(Density(model.program, engine.likelihood()), plan.sampler, start, rng)
+    samples = infer(Density(model.program, engine.likelihood()), plan.sampler, start, rng)
     return ModelPosterior.of(model, plan, samples, seed)
 
 

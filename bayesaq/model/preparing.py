@@ -26,7 +26,7 @@ from bayesaq.model.planning import FitRequest, make_plan
 from bayesaq.model.specification import Specification
 from bayesaq.programs.running import replay, replay_each, starts
 from bayesaq.runtime.progress import quiet
-from bayesaq.runtime.resources import blas_threads, check_memory
+from bayesaq.runtime.resources import check_memory, one_blas_thread
 
 
 class PreparedModel(NamedTuple):
@@ -67,7 +67,7 @@ def _kernels(model: Specification, plan: Plan) -> Kernels:
         f"A mesh of {vertices:,} vertices under {len(sites):,} sites",
         'Use a coarser mesh, or mesh="exact".',
     )
-    with blas_threads(len(sites) * 10):
+    with one_blas_thread():
         if model.barriers is None:
             return problem.kernels(
                 MeshMatern(sizing.elements(mesh), sites, full_to, model.sizes_mesh)
@@ -152,7 +152,7 @@ def _pilot(model: Specification, climbs: bool) -> tuple[Mode, np.ndarray]:
     else:
         density = Density(model.program, engine.likelihood())
     if mode is None:
-        with blas_threads(engine.matrix_size), stage(density, "Sizing the mesh", None):
+        with stage(density, "Sizing the mesh", None):
             rng = np.random.default_rng(0)
             mode = find_modes(density, rng, None, 0.05, plan.sampler.restarts)[0]
     positions = mode.position + np.outer([0, 1.5], np.sqrt(np.diag(mode.covariance)))

@@ -13,7 +13,7 @@ from bayesaq.model.preparing import PreparedModel, prepare
 from bayesaq.model.quantiles import calibrate_quantile
 from bayesaq.model.specification import Specification
 from bayesaq.programs.running import split_sites
-from bayesaq.runtime.resources import blas_threads
+from bayesaq.runtime.resources import one_blas_thread
 
 #: Predictions from an explicit latent variable mix over so many of its draws.
 _LATENT_DRAWS = 256
@@ -44,7 +44,7 @@ def posterior_of_trace(
     if not model.latent:
         density = Density(sampled.program, engine.likelihood())
         noise = np.random.default_rng(seed).standard_normal((count, density.coefficients))
-        with blas_threads(engine.matrix_size):
+        with one_blas_thread():
             log_densities, _, coefficients = density.points(positions, noise)
     positions, values, coefficients = (
         each.reshape(*shape, each.shape[1]) for each in (positions, values, coefficients)

@@ -31,7 +31,7 @@ from bayesaq.prediction.noise import NoiseSplit
 from bayesaq.programs.parameters import Parameters, Program
 from bayesaq.programs.running import replay_each
 from bayesaq.runtime.progress import Advance
-from bayesaq.runtime.resources import BoundedCache, blas_threads, threaded, workers_for
+from bayesaq.runtime.resources import BoundedCache, one_blas_thread, threaded, workers_for
 
 #: A tile has at most this many kriging weights, and takes about so many bytes.
 _TILE_WEIGHTS, _TILE_BYTES = 6_000_000, 3e8
@@ -128,7 +128,7 @@ class Predictive:
                 firsts = np.unique(self.problem.cells.of_rows, return_index=True)[1]
                 values = (self.latents[index] - self.problem.rows.offset)[firsts]
                 engine = engine.observing(values, np.full(len(values), 1e-6 * values.var()))
-            with blas_threads(engine.matrix_size):
+            with one_blas_thread():
                 return engine.condition(self.points[index], self.siblings(index))
 
         if self.engine.conditional_bytes * len(self.points) < _KEPT_BYTES:
@@ -155,17 +155,15 @@ class Predictive:
 
     def queries(self, rows: Rows, part: Part) -> Iterator[tuple[np.ndarray, Query]]:
         """Tile by tile: the positions of the rows, and their query."""
-        with blas_threads(self.engine.matrix_size):
-            for which, tile in self._tiles(rows):
-                yield which, self.engine.query(tile, part)
+        for which, tile in self._tiles(rows):
+            yield which, self.engine.query(tile, part)
 
     def _announce(self) -> None:
         """Tell each kernel all the values that its variances will be wanted at."""
-        with blas_threads(self.engine.matrix_size):
-            for position, term in enumerate(self.problem.terms):
-                for factor in term.factors:
-                    arguments = [each.terms[position].argument(factor) for each in self.points]
-                    self.engine.kernels(factor).remainder_kernel.expect(arguments)
+        for position, term in enumerate(self.problem.terms):
+            for factor in term.factors:
+                arguments = [each.terms[position].argument(factor) for each in self.points]
+                self.engine.kernels(factor).remainder_kernel.expect(arguments)
 
     def tile_moments(self, rows: Rows, part: Part) -> Iterator[TileMoments]:
         """The predictor's moments, tile by tile."""
@@ -187,7 +185,7 @@ class Predictive:
         stretches = self.stretches(target)
         evenly = np.ptp(np.bincount(self.members)) == 0 and stretches is None
         owners = np.arange(len(self.points)) if evenly else self.members
-        count, workers = len(self.points), workers_for(0, _TILE_BYTES)
+        count, workers = len(self.points), workers_for(_TILE_BYTES)
 
         def mixed(numbered: tuple[int, TileMoments]) -> tuple[TileMoments, Mixture]:
             number, (_, rows, at) = numbered
@@ -296,7 +294,7 @@ class Predictive:
                 batches.append(
                     (some, DrawBatch(keys, frequencies, width, known, member, numbers[some]))
                 )
-        with blas_threads(self.engine.matrix_size):
+        with one_blas_thread():
             for which, tile in self._tiles(rows):
                 queries = [self.engine.query(tile, part) for part, _ in wanted]
                 noise_keys = occasions[which], instruments[which]
@@ -347,16 +345,13 @@ def prior_readings(engine: Engine, points: Sequence[Parameters], seed: int) -> n
     problem, rows = engine.problem, engine.problem.rows
     order = np.argsort(problem.times_of(rows), kind="stable")
     query, result = engine.query(rows.take(order), Part.whole(problem)), []
-    with blas_threads(engine.matrix_size):
-        for index, parameters in enumerate(points):
-            key = combine(seed, [index])
-            predictor = engine.draw_prior(parameters, query, DrawBatch(key, seed))[
-                order.argsort(), 0
-            ]
-            first, second = (
-                normals(combine(stream, np.arange(len(rows)), key))
-                for stream in (Stream.INSTRUMENT, Stream.AIR)
-            )
-            noise = parameters.noise(rows.weights, rows.instruments)
-            result.append(problem.family.draw(predictor, noise, first, second))
+    for index, parameters in enumerate(points):
+        key = combine(seed, [index])
+        predictor = engine.draw_prior(parameters, query, DrawBatch(key, seed))[order.argsort(), 0]
+        first, second = (
+            normals(combine(stream, np.arange(len(rows)), key))
+            for stream in (Stream.INSTRUMENT, Stream.AIR)
+        )
+        noise = parameters.noise(rows.weights, rows.instruments)
+        result.append(problem.family.draw(predictor, noise, first, second))
     return np.array(result)

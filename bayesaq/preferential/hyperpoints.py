@@ -58,7 +58,7 @@ class HyperLayout:
             mean, root = (np.divide(x, sd, dtype=np.float32) for x in (mean, root))
             return jax.device_put(FieldPosterior(mean, root, np.float64(sd / usual_sd)))
 
-        workers = workers_for(0, 60 * len(averages.places) ** 2)
+        workers = workers_for(60 * len(averages.places) ** 2)
         fields = list(after_the_first(factor, replay_each(model.program, self.values), workers))
         self.sds = usual_sd * np.array([float(each.sd) for each in fields])
         self.points = sampler.HyperPoints(np.exp(log_weights), fields)

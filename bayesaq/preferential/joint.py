@@ -23,7 +23,7 @@ from bayesaq.preferential.sampler import Samples
 from bayesaq.preferential.sites import RegionSites
 from bayesaq.programs.running import replay_each
 from bayesaq.runtime.progress import bar, silenceable
-from bayesaq.runtime.resources import blas_threads, check_memory
+from bayesaq.runtime.resources import check_memory
 
 #: What the progress bar expects of each chain.
 _USUAL_DRAWS = 1000
@@ -199,7 +199,7 @@ def preferential_fit(
 
     first, *generators = np.random.default_rng(seed).spawn(chains + 1)
     choices, total = jax.device_put(choices), sampler.WARM_UP + (draws or _USUAL_DRAWS)
-    with blas_threads(0), bar("Sampling the joint model", total) as advance:
+    with bar("Sampling the joint model", total) as advance:
         layout = lay_out(naive, averages, usual_sd, choices, first)
         raw = sampler.run_chains(layout.points, choices, generators, draws, enough, advance)
     sampled = _reweighted(raw, layout, usual_sd)

@@ -209,7 +209,7 @@ def run_chains(
     chains = [chain(points, choices, rng) for rng in generators]
     rounds, skipped = [], WARM_UP // CHUNK
     for number in range(skipped + math.ceil((draws or MOST_DRAWS) / CHUNK)):
-        rounds.append(list(threaded(next, chains, workers_for(0, 1))))
+        rounds.append(list(threaded(next, chains, workers_for(1))))
         advance(CHUNK)
         due = draws is None and number > skipped + 4 and number % 2 == 1
         if due and enough(_concatenate(rounds[skipped:], without="field")):

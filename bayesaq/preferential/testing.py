@@ -21,7 +21,7 @@ from bayesaq.preferential.results import PreferentialTest
 from bayesaq.preferential.sites import LEAST_SITES, RegionSites
 from bayesaq.preferential.statistic import check_uneven
 from bayesaq.runtime.progress import bar, silenceable
-from bayesaq.runtime.resources import blas_threads, check_memory
+from bayesaq.runtime.resources import check_memory
 from bayesaq.runtime.wording import counted, how_to_get_a_fit, rounded, short
 
 _METHODS = {
@@ -156,8 +156,7 @@ class PreparedTest:
             fit = fit.alone()
         sites = self.sites
         simulator = NullSimulator(fit, sites, self.time_indices, self.chosen, self.neighbours)
-        with blas_threads(len(sites.places)):
-            observed, simulated = simulator.observed(), self._simulate(simulator, seed)
+        observed, simulated = simulator.observed(), self._simulate(simulator, seed)
         changes = sites.history.changes(self.asked)
         changes.index = pd.Index(sites.times[self.asked], name=sites.time_name)
         remarks = self.remarks.copy()

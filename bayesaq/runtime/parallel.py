@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeAlias
 
 from bayesaq.errors import InputError
-from bayesaq.runtime.resources import Item, Result, side_by_side, threaded, workers_for
+from bayesaq.runtime.resources import Item, Result, one_blas_thread, threaded, workers_for
 
 if TYPE_CHECKING:
     from distributed import Client, Future
@@ -40,7 +40,7 @@ def connected(scheduler: Scheduler) -> Iterator["Client | None"]:
 
 
 def _call(work: Callable[[Item], Result], item: Item) -> Result:
-    with side_by_side():
+    with one_blas_thread():
         return work(item)
 
 
@@ -87,4 +87,4 @@ def each(
         if client is not None:
             yield from _on_cluster(work, items, client)
             return
-        yield from threaded(work, items, workers_for(0, memory))
+        yield from threaded(work, items, workers_for(memory))

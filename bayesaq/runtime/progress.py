@@ -12,7 +12,7 @@ from typing import ParamSpec, TypeAlias, TypeVar
 from rich import progress
 from rich.console import Console
 
-from bayesaq.runtime.resources import side_by_side
+from bayesaq.runtime.resources import one_blas_thread
 
 _DELAY = 1.0
 _LOG_INTERVAL = 15.0
@@ -43,7 +43,7 @@ def silenceable(function: Callable[_Arguments, _Result]) -> Callable[_Arguments,
 
     @wraps(function)
     def call(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
-        with nullcontext() if keywords.get("progress", default) else quiet(), side_by_side():
+        with nullcontext() if keywords.get("progress", default) else quiet(), one_blas_thread():
             return function(*arguments, **keywords)
 
     return call

@@ -9,7 +9,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar, copy_context
 from functools import cache
 from itertools import chain, islice
@@ -101,11 +101,6 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
 
 
-def blas_threads(size: int) -> AbstractContextManager[object]:
-    """Keep BLAS to one thread for matrices so small that more threads would only spin."""
-    return side_by_side()
-
-
 _LIMIT_LOCK = Lock()
 _blas_limit = ExitStack()
 _limit_holders = 0
@@ -113,7 +108,7 @@ _limited: ThreadpoolController | None = None
 
 
 @contextmanager
-def side_by_side() -> Iterator[None]:
+def one_blas_thread() -> Iterator[None]:
     """Keep BLAS to one thread, until the last of any threads that ask has finished."""
     global _limit_holders, _limited
     with _LIMIT_LOCK:
@@ -130,8 +125,8 @@ def side_by_side() -> Iterator[None]:
                 _blas_limit.close()
 
 
-def workers_for(size: int, memory: float) -> int:
-    """How many jobs on matrices of this size, each taking this many bytes, to run at once."""
+def workers_for(memory: float) -> int:
+    """How many jobs to run at once, if each takes so many bytes. Jobs within jobs get a share."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     most = min(cores or 1, _MOST_WORKERS, 0.3 * memory_limit() / memory)
     return max(int(most / _sharing.get()), 1)
@@ -155,7 +150,7 @@ def threaded(
         _sharing.set(_sharing.get() * busy)
         return work(item)
 
-    with side_by_side():  # Here, since threadpoolctl heeds only one thread.
+    with one_blas_thread():  # Here, since threadpoolctl heeds only one thread.
         try:
             for item in chain((first.popleft() for _ in range(busy)), items):
                 begun.append(pool.submit(copy_context().run, run, item))  # So `quiet` holds there.

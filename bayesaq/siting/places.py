@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import pyproj
 
-from bayesaq.algebra.metrics import Metric
 from bayesaq.data.columns import column, match_column
 from bayesaq.estimators.base import BaseModel
 from bayesaq.estimators.places import PlacesLike
@@ -16,6 +15,7 @@ from bayesaq.exposures.population import exposed
 from bayesaq.exposures.residents import PopulationLike
 from bayesaq.geography.plane import SAME_POINT, as_places
 from bayesaq.geography.points import longitude_latitude
+from bayesaq.metrics import Metric
 
 #: More targets than this are gathered into so many.
 MOST_TARGETS = 3000

@@ -16,7 +16,6 @@ from bayesaq.model.idata import check_size
 from bayesaq.model.pointwise import Pointwise
 from bayesaq.model.posterior import ModelPosterior
 from bayesaq.programs.running import replay, replay_each
-from bayesaq.runtime.resources import blas_threads
 from bayesaq.validation.psis import psis_loo
 
 _EVALUATIONS = 400
@@ -94,10 +93,7 @@ def log_marginal_likelihood(fit: Fit, seed: int) -> float:
         positions[::stride], log_densities[::stride], log_densities[::stride], rng
     )
     density, points = fit.inference.density(), proposal.sample(_EVALUATIONS, rng)
-    with (
-        blas_threads(fit.inference.engine.matrix_size),
-        stage(density, "Marginal likelihood", len(points)),
-    ):
+    with stage(density, "Marginal likelihood", len(points)):
         return float(
             special.logsumexp(density(points) - proposal.log_density(points)) - np.log(len(points))
         )

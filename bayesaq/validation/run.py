@@ -28,7 +28,7 @@ from bayesaq.estimators.request import STATISTICS, name_and_unit, statistics
 from bayesaq.programs.response import Response
 from bayesaq.runtime import parallel
 from bayesaq.runtime.progress import Advance, bar, silenceable
-from bayesaq.runtime.resources import after_the_first, blas_threads, workers_for
+from bayesaq.runtime.resources import after_the_first, workers_for
 from bayesaq.runtime.wording import listing
 from bayesaq.validation.baseline import inverse_distance
 from bayesaq.validation.choosing import as_subject
@@ -92,19 +92,18 @@ def _forecasts(
     """Each fold's predictions, and a table of how they were made."""
     forecasts: dict[int, Forecast] = {}
     made = dict.fromkeys(range(len(folds)), ("refitted", np.nan))
-    size, memory = 1, 1.0
+    memory = 1.0
     if isinstance(subject, ModelSubject):
-        size, memory = subject.plan.matrix_size, 1e9 * subject.plan.gigabytes
+        memory = 1e9 * subject.plan.gigabytes
         # One fold costs less than the whole fit.
         if not refit and subject.has_shortcuts and (len(folds) > 1 or subject.fit):
             found: dict[int, tuple[Forecast, str, float]] = {}
             plain = list(range(len(folds)))
             if subject.model.unfitted.adapts:
-                with blas_threads(size):
-                    found, plain = readapted(subject, folds, seed, level)
+                found, plain = readapted(subject, folds, seed, level)
             if plain:
                 subject.fitted(seed)
-                with blas_threads(size), bar("Validating", _STEPS) as advance:
+                with bar("Validating", _STEPS) as advance:
                     shortcuts = _without_refits(
                         subject, [folds[k] for k in plain], seed, level, advance
                     )
@@ -114,9 +113,9 @@ def _forecasts(
 
     rest = [k for k in range(len(folds)) if k not in forecasts]
     work, chosen = partial(_refit, subject, seed, level), [folds[k] for k in rest]
-    with blas_threads(size), bar("Refitting folds", len(rest)) as advance:
+    with bar("Refitting folds", len(rest)) as advance:
         results = (
-            after_the_first(work, chosen, workers_for(size, memory))
+            after_the_first(work, chosen, workers_for(memory))
             if scheduler is None
             else parallel.each(work, chosen, scheduler)
         )

@@ -99,7 +99,7 @@ class Shortcuts:
         # With little data, the likelihood is cheap and the hyperparameters matter more.
         cheap = self.engine.cost.seconds < 1e-3
         self._good_share = limits.cheap_shift_from_share if cheap else limits.shift_from_share
-        self._workers = workers_for(self.engine.matrix_size, self.engine.cost.memory)
+        self._workers = workers_for(self.engine.cost.memory)
         self.can_hide = can_hide(self.model)
 
     def are_single_rows(self, folds: Sequence[Fold]) -> bool:

@@ -16,13 +16,13 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.spatial import KDTree
 
-from bayesaq.algebra.metrics import FLAT, Metric
 from bayesaq.engines.base import Engine
 from bayesaq.estimators.folds import Fold
 from bayesaq.inference.density import Density, positions_of
 from bayesaq.inference.scoring import FAR, move
 from bayesaq.inference.thinning import Thinning
 from bayesaq.latent.rows import Rows
+from bayesaq.metrics import FLAT, Metric
 from bayesaq.model.posterior import ModelPosterior
 from bayesaq.runtime import parallel
 from bayesaq.validation.joint import Hiding, JointForecast

@@ -19,8 +19,8 @@ from scipy import fft, special
 from bayesaq.algebra.arrays import Array, namespace
 from bayesaq.algebra.kernels.splines import OctaveGrid
 from bayesaq.algebra.keyed import Source, combine, keys_of, normals, table_of_normals
-from bayesaq.algebra.metrics import FLAT, Metric
 from bayesaq.errors import InputError
+from bayesaq.metrics import FLAT, Metric
 
 Prepared: TypeAlias = Callable[[Array], Array]
 #: From the positions of a few of the training points, and the parameter, to their covariance.

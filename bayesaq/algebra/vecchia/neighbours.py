@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 from scipy.stats import qmc
 
 from bayesaq.algebra.keyed import normals
-from bayesaq.algebra.metrics import FLAT, Metric
+from bayesaq.metrics import FLAT, Metric
 
 #: A step in time counts as so many times the spacing of the places.
 _STEP = 1.5

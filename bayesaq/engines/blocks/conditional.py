@@ -164,7 +164,7 @@ class PatchConditional(Conditional[PatchQuery]):
                     results.append(use(_Kriged(some, cells, root, solve_lower(root, cross.T))))
             return results
 
-        batches = after_the_first(work, range(0, len(query.groups), count), workers_for(0, 1e8))
+        batches = after_the_first(work, range(0, len(query.groups), count), workers_for(1e8))
         return [result for each in batches for result in each]
 
     def _weights(self, query: PatchQuery) -> tuple[np.ndarray, list[_Weights]]:

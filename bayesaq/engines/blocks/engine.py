@@ -89,8 +89,9 @@ class BlocksEngine(NamedEngine):
     def likelihood(self) -> MarginalLikelihood:
         own = self.arrangement
         function = VecchiaLikelihood(own.split_kernels, *own.on_device, own.blocks())
-        shape = self.problem.coefficients, self.cost, self.matrix_size
-        return MarginalLikelihood(function, *shape, use_box_bounds=False)
+        return MarginalLikelihood(
+            function, self.problem.coefficients, self.cost, use_box_bounds=False
+        )
 
     def score(self, seed: int) -> BlockScore:
         if self.arrangement.sizes.exact_solves:

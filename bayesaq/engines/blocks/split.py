@@ -342,4 +342,4 @@ class TermSplit:
         # A trend has long ranges too.
         trends = [x for x in self.remainder if x.is_trend and not isinstance(x, WalkBridges)]
         in_levels = bool(trends) or not scaling.is_network
-        return Geometry(scaling, points, list(views.values()), in_levels, workers_for(0, 1e6))
+        return Geometry(scaling, points, list(views.values()), in_levels, workers_for(1e6))

@@ -40,9 +40,6 @@ from bayesaq.runtime.resources import (
     BoundedCache,
     Item,
     Result,
-    blas_threads,
-    threaded,
-    workers_for,
 )
 
 #: The trend's variance takes as many solves as the simulations would, but at least so many.
@@ -122,9 +119,7 @@ class PanelConditional(SeparableConditional):
 
     def in_parallel(self, work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         """Run solves, one to a core."""
-        workers = workers_for(0, 100 * self.panel.size) if len(items) > 1 else 1
-        with blas_threads(0 if workers > 1 else self.panel.sites):
-            return list(threaded(work, items, workers))
+        return list(parallel.each(work, items, memory=100 * self.panel.size))
 
     def solve(
         self, columns: np.ndarray, tolerance: float, start: np.ndarray | None = None

@@ -31,12 +31,12 @@ from scipy.sparse import csgraph
 from scipy.spatial import KDTree
 
 from bayesaq.algebra.arrays import Array, jit
-from bayesaq.algebra.metrics import Metric
 from bayesaq.data.columns import combinations
 from bayesaq.engines.base import Engine, Part, Siblings
 from bayesaq.engines.propagation.matching import PseudoObservations, TrueLikelihood
 from bayesaq.geography.plane import compact_order
 from bayesaq.latent.rows import Rows
+from bayesaq.metrics import Metric
 from bayesaq.programs.parameters import Parameters
 
 #: EP is right already for a group with a smaller share of censored readings.

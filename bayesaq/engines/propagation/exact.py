@@ -26,7 +26,7 @@ from bayesaq.inference.run import stage
 from bayesaq.latent.problem import Problem
 from bayesaq.programs.parameters import Parameters, Program
 from bayesaq.programs.running import replay, replay_each, starts
-from bayesaq.runtime.resources import BoundedCache, blas_threads
+from bayesaq.runtime.resources import BoundedCache
 
 #: The usual and the most sweeps in one evaluation of the density. They start from the
 #: pseudo-observations at the mode.
@@ -148,8 +148,9 @@ class PropagationEngine(EngineWrapper):
         )
 
     def likelihood(self) -> MarginalLikelihood:
-        shape = self.problem.coefficients, self.cost, self.matrix_size
-        return MarginalLikelihood(self._traced, *shape, use_box_bounds=False)
+        return MarginalLikelihood(
+            self._traced, self.problem.coefficients, self.cost, use_box_bounds=False
+        )
 
     def restricted(self, parameters: Parameters) -> float:
         raise InputError("Only normal readings have a restricted likelihood.")
@@ -161,15 +162,14 @@ class PropagationEngine(EngineWrapper):
     def tuned(self, program: Program) -> tuple[Self, Mode]:
         """With sweeps that start from the pseudo-observations at the mode."""
         engine, parameters, position = self, replay(program, starts(program)), None
-        with blas_threads(self.matrix_size):
-            for _ in range(_TUNING_ROUNDS):
-                engine = engine._starting_at(parameters)
-                density = Density(program, engine.likelihood())
-                with stage(density, "Preparing the likelihood", None):
-                    mode = find_modes(density, np.random.default_rng(0), position, 0.3)[0]
-                position = mode.position
-                (parameters,) = replay_each(program, density.points(position[None]).values)
-            return engine._starting_at(parameters), mode
+        for _ in range(_TUNING_ROUNDS):
+            engine = engine._starting_at(parameters)
+            density = Density(program, engine.likelihood())
+            with stage(density, "Preparing the likelihood", None):
+                mode = find_modes(density, np.random.default_rng(0), position, 0.3)[0]
+            position = mode.position
+            (parameters,) = replay_each(program, density.points(position[None]).values)
+        return engine._starting_at(parameters), mode
 
     def _converged(self, parameters: Parameters, siblings: Siblings | None) -> Sweep:
         cache = siblings.cache("sweeps", np.inf) if siblings else BoundedCache(0)

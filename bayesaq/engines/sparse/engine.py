@@ -123,7 +123,7 @@ def _reducer(mesh: MeshField, observations: Observations, one_noise: bool) -> _F
 
     at_unit_noise = interpolated(
         lambda x, y: exactly(np.array([x, x + y, 0])),
-        lambda work, nodes: threaded(work, nodes, workers_for(0, 5e8)),
+        lambda work, nodes: threaded(work, nodes, workers_for(5e8)),
     )
 
     def flat(logs: np.ndarray) -> np.ndarray:
@@ -190,8 +190,9 @@ class SparseEngine(NamedEngine):
         )
 
     def likelihood(self) -> MarginalLikelihood:
-        shape = self.problem.coefficients, self.cost, self.matrix_size
-        return MarginalLikelihood(self._traced(), *shape, use_box_bounds=False)
+        return MarginalLikelihood(
+            self._traced(), self.problem.coefficients, self.cost, use_box_bounds=False
+        )
 
     def restricted(self, parameters: Parameters) -> float:
         regression, _, _, replicates, _ = self.observations

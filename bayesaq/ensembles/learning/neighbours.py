@@ -19,11 +19,11 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 
-from bayesaq.algebra.metrics import FLAT, Metric
 from bayesaq.data.columns import column, numbers
 from bayesaq.data.sites import SAME_SITE
 from bayesaq.ensembles.inputs import Points, Setting, by_place, time_of, without_copies
 from bayesaq.geography.points import check_points
+from bayesaq.metrics import FLAT, Metric
 from bayesaq.runtime.progress import silenceable
 from bayesaq.runtime.resources import check_memory
 

@@ -160,7 +160,7 @@ class Trainer:
             model = softened(model, split.x, split.steps)
             return model, self._error(split, model(held) + held @ line[:-1] + line[-1])
 
-        return threaded(one, jobs, workers_for(1, 3 * self.x.nbytes))
+        return threaded(one, jobs, workers_for(3 * self.x.nbytes))
 
     def __call__(self, learner: Tabular) -> Trained:
         """Compare the learner's settings on held-out sites, and train the best on every fold."""

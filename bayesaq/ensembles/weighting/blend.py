@@ -24,7 +24,6 @@ import numpy as np
 from numpyro.distributions import Distribution
 
 from bayesaq.algebra.keyed import combine, normals
-from bayesaq.algebra.metrics import FLAT, Metric
 from bayesaq.algebra.solvers.weight_space import Fields, Local, Posterior, Sums, WeightedRows
 from bayesaq.ensembles.inputs import Points, by_place, pieces, site_membership
 from bayesaq.ensembles.weighting.fields import Basis, KeyedNoise, choose_knots
@@ -33,6 +32,7 @@ from bayesaq.ensembles.weighting.hyperparameters import Values, infer
 from bayesaq.factors.base import SpatialField
 from bayesaq.factors.matern import GeneralMatern
 from bayesaq.geography.plane import diameter
+from bayesaq.metrics import FLAT, Metric
 from bayesaq.programs.parameters import Parameters
 from bayesaq.programs.program import FormulaProgram
 from bayesaq.runtime.resources import check_memory

@@ -23,8 +23,8 @@ from bayesaq.algebra.kernels.base import ExactMatern, Independent, realise_produ
 from bayesaq.algebra.kernels.temporal import Autoregression
 from bayesaq.algebra.keyed import combine
 from bayesaq.algebra.knots import farthest_points
-from bayesaq.algebra.metrics import FLAT, Metric
 from bayesaq.ensembles.inputs import Points, by_place, groups, pieces
+from bayesaq.metrics import FLAT, Metric
 
 _JITTER = 1e-6
 _CELLS = 2_000_000

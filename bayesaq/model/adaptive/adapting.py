@@ -12,7 +12,6 @@ from bayesaq.model.planning import FitRequest
 from bayesaq.model.specification import Specification
 from bayesaq.programs.recommended import MOST_SCALES, Form, Recommended
 from bayesaq.runtime import progress
-from bayesaq.runtime.resources import blas_threads
 
 #: Fewer cells than this keep the plain terms, unless the formula asks for more.
 _LEAST_CELLS = 100
@@ -73,7 +72,7 @@ def adapt(model: Specification, request: FitRequest) -> Specification:
         if not tried and terms.first_form == Form():
             return Adaptation(Form())
         normal = model.with_normal_noise if model.uses_gaussian_hyperparameters else model
-        with blas_threads(0), progress.bar("Adapting to the data", _STAGES) as advance:
+        with progress.bar("Adapting to the data", _STAGES) as advance:
             try:
                 return replace(_adaptation(FormSearch(normal, advance), tried), tried=sorted(tried))
             except np.linalg.LinAlgError:  # Readings without noise have no best form.
