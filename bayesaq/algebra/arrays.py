@@ -1,6 +1,7 @@
 """Helpers for code that serves both JAX traces and plain NumPy."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 from types import ModuleType
 from typing import Any, TypeAlias, TypeVar
@@ -38,6 +39,15 @@ def namespace(*values: Array) -> ModuleType:
 def on_accelerator() -> bool:
     """Whether JAX runs on a GPU or the like, which wants much work at once."""
     return jax.default_backend() != "cpu"
+
+
+def batched(function: Callable[[Inputs], Outputs]) -> Callable[[Inputs], Outputs]:
+    """``jax.vmap`` for a function that factorises or solves. A processor takes one at a time.
+
+    There JAX 0.10 shares a batch of LAPACK calls among its threads, and has one of them wait for
+    the rest. If as many programs as there are cores do that at once, all wait for ever.
+    """
+    return jax.vmap(function) if on_accelerator() else partial(jax.lax.map, function)
 
 
 def padded_length(length: int) -> int:

@@ -22,7 +22,7 @@ import numpy as np
 from jax.scipy.linalg import cho_solve, solve_triangular
 from scipy import linalg, sparse
 
-from bayesaq.algebra.arrays import Array, Outputs, cholesky, solve_lower
+from bayesaq.algebra.arrays import Array, Outputs, batched, cholesky, solve_lower
 from bayesaq.algebra.regression import Normal
 from bayesaq.algebra.solvers.system import Reduced
 from bayesaq.algebra.vecchia.covariance import BlockDiagonal, Design, SplitCovariance
@@ -49,7 +49,7 @@ class RowBlocks(NamedTuple):
 
     @classmethod
     def of(cls, design: Design, neighbours: np.ndarray, own: np.ndarray, batch: int) -> "RowBlocks":
-        """Arrange ``(blocks, rows)`` in batches of about so many, which one ``vmap`` works on."""
+        """Arrange ``(blocks, rows)`` in batches of about so many."""
         batches = -(-len(own) // batch)
         padding, spare = ((0, -len(own) % batches), (0, 0)), len(design.columns) - 1
         neighbours, own = (np.pad(x, padding, constant_values=spare) for x in (neighbours, own))
@@ -63,7 +63,7 @@ class RowBlocks(NamedTuple):
 
     def each(self, function: Callable[["RowBlocks"], Outputs]) -> Outputs:
         """Apply a function to every block."""
-        return jax.lax.map(jax.vmap(function), self)
+        return jax.lax.map(batched(function), self)
 
     def entries(self, design: Design, size: int) -> Array:
         """The columns of F that one block sees."""
@@ -111,7 +111,7 @@ def whitening_of(
 
     @jax.checkpoint
     def step(gram: Array, batch: RowBlocks) -> tuple[Array, tuple[Array, Array]]:
-        log_sds, rows, grams, entries = jax.vmap(one)(batch)
+        log_sds, rows, grams, entries = batched(one)(batch)
         gram = gram.at[entries[:, :, None], entries[:, None]].add(grams, mode="drop")
         return gram, (log_sds, rows)
 

@@ -20,7 +20,7 @@ import jax
 import numpy as np
 from scipy import linalg, sparse
 
-from bayesaq.algebra.arrays import Array, cholesky, jit, solve_lower
+from bayesaq.algebra.arrays import Array, batched, cholesky, jit, solve_lower
 from bayesaq.algebra.kernels.base import distinct_points
 from bayesaq.algebra.regression import Normal
 from bayesaq.algebra.vecchia.covariance import (
@@ -56,7 +56,7 @@ _ROWS = 512
 
 @jit
 def _roots(design: Design, covariance: SplitCovariance, cells: Array) -> Array:
-    return cholesky(jax.vmap(partial(covariance.remainder_among, design))(cells))
+    return batched(lambda own: cholesky(covariance.remainder_among(design, own)))(cells)
 
 
 class _Weights(NamedTuple):

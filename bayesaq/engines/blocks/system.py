@@ -22,7 +22,7 @@ from bayesaq.latent.problem import Kernels
 from bayesaq.programs.parameters import Parameters
 from bayesaq.runtime.resources import BoundedCache
 
-#: One ``vmap`` works on matrices of about so many entries in all: what fits a processor's cache,
+#: One batch has matrices of about so many entries in all: what fits a processor's cache,
 #: or else what fills an accelerator.
 _BATCH_ENTRIES, _ACCELERATOR_ENTRIES = 80_000, 40_000_000
 #: A patch serves while this share of its cells is not hidden.
