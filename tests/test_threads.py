@@ -50,7 +50,7 @@ def test_the_block_engine_gives_lapack_one_matrix_at_a_time():
         return (
             factor.whitening_of(design, blocks, covariance, float),
             factor.leave_one_out(design, blocks, covariance, spread, residuals),
-            conditional._roots(design, covariance, blocks.own[0]),
+            conditional._roots.__wrapped__(design, covariance, blocks.own[0]),
         )
 
     text = str(jax.make_jaxpr(passes)())

@@ -276,6 +276,9 @@ def make(fit: Summariser, request: Request, frame: Frame, unit: str | None) -> x
     check_size(request, frame)
     if inside.size < _TILE_ROWS:
         frame.model.check_places(frame.model.plane.places(frame.grid.cells().geometry))
+    if len(tiles) > 1:  # One cell goes first, so that what all tiles share is found on every core.
+        cell = np.unravel_index(inside.argmax(), inside.shape)
+        tile_values(fit, request, frame, Tile(tiles[0].times, *(slice(x, x + 1) for x in cell)))
     values: dict[str, np.ndarray] = {}
     steps = sum(len(x) for own in frame.summary.parts for x in own) if frame.summary else count
     with progress.bar("Mapping", int(inside.sum()) * steps) as advance:
