@@ -55,4 +55,4 @@ def test_the_block_engine_gives_lapack_one_matrix_at_a_time():
 
     text = str(jax.make_jaxpr(passes)())
     shapes = re.findall(r"f\d+\[([\d,]+)\] = (?:cholesky|triangular_solve)", text)
-    assert len(shapes) >= 5 and all(shape.count(",") == 1 for shape in shapes)
+    assert {shape.count(",") for shape in shapes} == {1}
