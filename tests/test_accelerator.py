@@ -4,7 +4,6 @@ No GPU is needed: each program is exported with its real arguments, and then run
 """
 
 import re
-import sys
 
 import jax
 import numpy as np
@@ -13,6 +12,9 @@ from internals import set_thresholds
 
 import bayesaq as aq
 from bayesaq.algebra import arrays, compilation
+from bayesaq.engines.blocks import system
+from bayesaq.inference import density
+from bayesaq.runtime import resources
 
 pytestmark = pytest.mark.long
 
@@ -27,16 +29,16 @@ def lowered(monkeypatch):
         key = self, structure, *map(np.shape, leaves)
         if key not in seen and not any(isinstance(x, jax.core.Tracer) for x in leaves):
             seen.add(key)
-            found.append(
-                (self.__name__, cuda_code(lambda *x: self._function(*x, **static), arguments))
-            )
+            with monkeypatch.context() as patch:  # A processor must not run such batches.
+                patch.setattr(arrays, "on_accelerator", lambda: True)
+                code = cuda_code(lambda *x: self._function(*x, **static), arguments)
+            found.append((self.__name__, code))
         return call(self, *arguments, **static)
 
     monkeypatch.setattr(compilation.Jitted, "__call__", exporting)
-    real = arrays.on_accelerator
-    for name, module in list(sys.modules.items()):
-        if name.startswith("bayesaq.") and vars(module).get("on_accelerator") is real:
-            monkeypatch.setattr(module, "on_accelerator", lambda: True)
+    monkeypatch.setattr(resources, "_MOST_WORKERS", 1)
+    for module in (system, density):
+        monkeypatch.setattr(module, "on_accelerator", lambda: True)
     return found
 
 
