@@ -39,7 +39,10 @@ class BlockScore(ABC):
         """Solve some observations at some hyperparameters."""
         self.arrangement, self.tolerance = arrangement, 30 * tolerance
         vars(self).pop("system", None)  # Two would take twice the memory.
-        self.system = BlockSystem(arrangement, here, self._neighbours)
+        known, variances = None, arrangement.on_device[1].variances
+        if variances is not None and vars(self).get("here") is here:  # A sweep moves only noise.
+            known = self.covariance._replace(noise=variances)
+        self.system = BlockSystem(arrangement, here, self._neighbours, known)
         self.here, self.covariance = here, self.system.covariance
         self.solved = self.system.solve_data(self.tolerance, self._start)
         self._start, self._neighbours = self.solved.alpha, self.system.neighbours

@@ -229,10 +229,14 @@ class BlockSystem:
     """
 
     def __init__(
-        self, arrangement: Arrangement, parameters: Parameters, neighbours: int | None = None
+        self,
+        arrangement: Arrangement,
+        parameters: Parameters,
+        neighbours: int | None = None,
+        covariance: SplitCovariance | None = None,
     ) -> None:
         self.arrangement, self.parameters = arrangement, parameters
-        self.covariance = arrangement.covariance(parameters)
+        self.covariance = covariance or arrangement.covariance(parameters)
         sizes = arrangement.sizes
         usual = sizes.climbing_neighbours if arrangement.is_fold else sizes.neighbours
         self._factorise(neighbours or usual)
