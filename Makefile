@@ -72,4 +72,5 @@ benchmark: install
 	$(BIN)/python benchmarks/plans.py
 	$(BIN)/python benchmarks/ensembles.py
 	$(BIN)/python benchmarks/health_timing.py
+	$(BIN)/python benchmarks/threads.py
 	$(BIN)/python benchmarks/sweep.py
