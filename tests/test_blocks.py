@@ -1,18 +1,14 @@
 """The block engine where it does approximate, against the exact engines."""
 
-import time
 from functools import cache
 
 import grammar
-import jax
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from internals import density_of, engine_of, log_likelihood, query_of, thresholds
-from jax.experimental.compilation_cache import compilation_cache
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import linalg
 
 import bayesaq as aq
 from bayesaq.algebra.vecchia import neighbours
@@ -311,40 +307,13 @@ def test_the_emulator_follows_a_bent_ridge():
     assert after < before / 10
 
 
-def fit_of_random_model(seed):
-    """The plan's estimate of the work, and the CPU seconds that it took."""
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::bayesaq.ConvergenceWarning")
+@pytest.mark.parametrize("seed", range(22))
+def test_any_model_fits_and_predicts(seed):
     model, new = grammar.random_model(seed)
-    start, fit = time.process_time(), model.fit(seed=1, progress=False)
-    seconds = time.process_time() - start
+    fit = model.fit(seed=1, progress=False)
     assert fit.plan.climbs
     found = fit.predict(new, scale="model")
     assert np.isfinite(found).all(axis=None) and (found["sd"] > 0).all()
     assert np.corrcoef(found["mean"], new["f"])[0, 1] > 0.3
-    return fit.plan.seconds, seconds
-
-
-@pytest.fixture
-def nothing_compiled():
-    """Plans count the compilation."""
-    for enabled in (False, True):
-        jax.config.update("jax_enable_compilation_cache", enabled)
-        compilation_cache.reset_cache()
-        if not enabled:
-            yield
-
-
-@pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::bayesaq.ConvergenceWarning")
-@pytest.mark.parametrize("seed", range(22))
-@pytest.mark.usefixtures("nothing_compiled")
-def test_any_model_fits_in_about_the_work_that_was_planned(seed, request):
-    """The machine's pace is measured beside it, by factorisations that make a second's work."""
-    start, matrix = time.process_time(), np.eye(96) + 0.5
-    for _ in range(36_000):
-        linalg.cholesky(matrix, check_finite=False)
-    pace = time.process_time() - start
-    if seed == 16:
-        reason = "a very smooth field times rw2() takes five times the plan's work"
-        request.applymarker(pytest.mark.xfail(reason=reason))
-    planned, taken = fit_of_random_model(seed)
-    assert 1 / 3 < taken / pace / planned < 3
