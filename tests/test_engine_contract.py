@@ -13,6 +13,7 @@ import pytest
 from internals import engine_of, log_likelihood, query_of, set_thresholds, thresholds
 from numpy.testing import assert_allclose
 from numpyro.distributions import Normal
+from scipy import sparse
 
 import bayesaq as aq
 from bayesaq.algebra.solvers import kalman
@@ -253,6 +254,19 @@ def test_covariance(engine, terms):
     found = fit.predictive.conditional(0).covariance(left, right)[np.ix_(rows, columns)]
     sd, slack = np.sqrt(np.diag(covariance)), SLACK.get(engine, (1e-6,) * 3)[1]
     assert_allclose((found - covariance[:, 3:]) / np.outer(sd, sd[3:]), 0, atol=slack)
+
+
+@every_pair
+def test_variances_of_sums(engine, terms):
+    fit, _, covariance = fitted(engine, terms)
+    (query, rows), rng = query_of(fit, NEW), np.random.default_rng(0)
+    weights = rng.normal(0.5, 1, (5, len(NEW))) * (rng.random((5, len(NEW))) < 0.6)
+    weights[3] = 0
+    ordered = sparse.csr_array(weights[:, np.argsort(rows)])
+    found = fit.predictive.conditional(0).variances_of_sums(query, ordered)
+    assert (found is not None) == ("blocks" in engine and bool(query.remainder))
+    if found is not None:
+        assert_allclose(found, np.diag(weights @ covariance @ weights.T), rtol=SLACK[engine][1])
 
 
 @every_pair

@@ -79,6 +79,31 @@ def test_probabilities_of_areas_match_a_long_run(study, known, options):
     assert chosen.sum() >= long.exceeding(0.62).sum()
 
 
+@pytest.mark.parametrize(
+    ("transform", "shapes", "period"), [("log", True, "all"), ("sqrt", False, "month")]
+)
+@pytest.mark.long
+def test_means_of_many_days_need_no_further_draws(study, transform, shapes, period, monkeypatch):
+    days = pd.DataFrame({"date": pd.date_range("2024-01-01", "2024-02-29"), "day": range(60)})
+    data = aq.simulate.network(study.region, 25).merge(days, "cross").sample(900, random_state=0)
+    field = aq.simulate.Field(study.region, 60, rho=0.7)(data, data["day"])
+    data["pm10"] = np.exp(3.2 + 0.1 * field + np.random.default_rng(0).normal(0, 0.05, len(data)))
+    priors = {"matern_range": 60, "matern_rho": 0.7, "matern_sd": 0.15, "static_sd": 0.2}
+    priors |= {"rw1_sd": 0.02, "site_sd": 0.05, "drift_sd": 0.02, "noise_sd": 0.05}
+    formula = f"{transform}(pm10) ~ spacetime(date, scales=1, varying=False)"
+    fit = aq.Model(formula, data, mesh="exact", priors=priors).fit(method="blocks")
+
+    counties = aq.simulate.counties(study.region, 4)
+    homes = aq.simulate.network(study.region, 9, seed=5).sjoin(counties)
+    options = {"places": counties, "resolution": 25} if shapes else {"places": homes}
+    options |= {"by": "county", "period": period, "limit": 25}
+    ours, long = (aq.exposure(fit, **options, **more) for more in ({}, {"n": 12_000, "seed": 9}))
+    monkeypatch.delattr(type(ours.further.sums), "draws")
+    assert long.summary()["probability"].between(0.1, 0.9).sum() > 2
+    for table in (lambda x: x.summary(), lambda x: x.gap("County 01", "County 02")):
+        assert_allclose(table(ours)["probability"], table(long)["probability"], atol=0.02)
+
+
 def test_a_maximum_that_a_reading_may_set_is_counted(study):
     # Without replicates, and with no noise stated, the air at a monitor is its reading.
     single = study.monitors.drop_duplicates(["site", "year"])

@@ -13,6 +13,7 @@ from enum import IntEnum
 from typing import ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
+from scipy import sparse
 
 from bayesaq.algebra.keyed import combine, table_of_normals
 from bayesaq.algebra.regression import Normal
@@ -164,6 +165,10 @@ class Conditional(ABC, Generic[OwnQuery]):
     @abstractmethod
     def covariance(self, left: OwnQuery, right: OwnQuery) -> np.ndarray:
         """The covariance of one query's rows with another's."""
+
+    def variances_of_sums(self, query: OwnQuery, weights: sparse.csr_array) -> np.ndarray | None:
+        """Those of ``weights @ rows``, if they are quicker to work out than to draw."""
+        return None
 
     @abstractmethod
     def draws(self, queries: Sequence[OwnQuery], batch: DrawBatch) -> list[np.ndarray]:

@@ -187,6 +187,13 @@ class Summary:
         """Each period's mean, whatever the statistic is."""
         return replace(self, statistic=Statistic.of("mean"))(values)
 
+    def shares(self, period: int) -> np.ndarray:
+        """The weight of each time in one period's mean."""
+        weights, parts = np.zeros(self.times), self.parts[period]
+        for part in parts:
+            weights[part] += 1 / len(part) / len(parts)
+        return weights
+
     def __call__(self, values: np.ndarray) -> np.ndarray:
         """From ``(times, ...)`` to ``(periods, ...)``."""
         if self.statistic.kind == "mean" and len(self.parts) == len(values):

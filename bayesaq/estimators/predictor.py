@@ -8,6 +8,7 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy import sparse
 
 from bayesaq.algebra.mixtures import Mixture
 from bayesaq.errors import check_count
@@ -113,6 +114,25 @@ class Predictor(StorableFit, ABC):
         numpy.ndarray
             ``(draws, rows)``
         """
+
+    def sums(
+        self, table: gpd.GeoDataFrame, request: Request, weights: sparse.csr_array
+    ) -> Mixture | None:
+        """The distribution of weighted sums of an exposure's draws, on the model's scale.
+
+        Parameters
+        ----------
+        table, request
+            As in `marginals`.
+        weights
+            ``(sums, rows)``
+
+        Returns
+        -------
+        Mixture or None
+            Of each sum, or None if only draws can tell.
+        """
+        return None
 
     def extrapolated(self, table: gpd.GeoDataFrame) -> np.ndarray | None:
         """Which rows have a covariate outside the monitors' range.

@@ -235,19 +235,22 @@ def exposure(
     sums = (HighestPlaces if highest else WeightedSums)(
         fit, request, supply, statistic, seed, tile, limit
     )
-    matrix = weight_matrix(who)
-    further = FurtherDraws(replace(sums, limit=None), who.places, matrix)
+    matrix, is_refined = weight_matrix(who), n is None and not highest
+    controlled = is_refined and sums.is_mean_of_many_times
+    totals = sums.draws(who.places, matrix, range(count), scheduler, controlled)
+    controls = totals[-1] if controlled else None
+    further = FurtherDraws(replace(sums, limit=None), who.places, matrix, controls)
     return Exposure(
         labels=who.labels,
         weighting=who.weighting,
         statistic=statistic,
         people=matrix.sum(axis=1).reshape(len(who.labels), -1),
-        totals=sums.draws(who.places, matrix, range(count), scheduler).reshape(shape),
+        totals=totals[: sums.layer_count].reshape(shape),
         limit=limit,
         quantity=statistic.statistic.name(str(request.attributes["quantity"])),
         unit=request.unit(fit.model, statistic.statistic),
         shapes=who.shapes,
-        further=further if n is None and not highest else None,
+        further=further if is_refined else None,
         across=across,
         thresholds=levels,
     )

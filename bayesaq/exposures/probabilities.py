@@ -6,12 +6,18 @@ leave in doubt, and only at a stratified sample of their places. If Y is a row's
 of its sample, the regression ``Y = a + b P + e`` on the first draws turns each further draw of P
 into one of Y, with a residual e that is used again. The sample is enlarged until e is small. See
 Giles, Multilevel Monte Carlo methods, Acta Numerica 24, 2015, for the idea.
+
+A mean over many times needs no further draws, if the fit knows the distribution of its *control* C:
+the same mean on the model's scale. The first draws give a quadratic ``Y = g(C) + e``, and the
+probability is the mean over their residuals e of ``P(g(C) + e > limit)``. This is conditional Monte
+Carlo (Asmussen and Glynn, Stochastic Simulation, 2007).
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.polynomial import Polynomial
 from scipy import sparse
 
 from bayesaq.estimators.places import Places
@@ -33,6 +39,8 @@ _FIRST_SAMPLE = 2
 #: The sd of e may be this share of Y's, which adds a standard error of 0.002 to a probability of a
 #: half. In the tails, where the density is lower, it may be larger, up to the second share.
 _RESIDUAL, _RESIDUAL_IN_TAILS = 0.08, 0.3
+#: The same for the residual from a control, whose standard error of 0.005 is then the only one.
+_RESIDUAL_FROM_CONTROL = 0.19
 #: Rows are drawn in groups of about so many sums over all their periods.
 _SUMS_AT_ONCE = 2000
 _LEVELS = 1000
@@ -74,6 +82,12 @@ def _regression(full: np.ndarray, sample: np.ndarray) -> tuple[np.ndarray, np.nd
     return slope, full - slope * sample
 
 
+def _allowed(margins: np.ndarray, share: float) -> np.ndarray:
+    """The largest sd of a residual. It is this share of the margin's at a probability of a half."""
+    scores = np.abs(standard_scores(margins)).clip(max=CERTAIN)
+    return np.minimum(share * np.exp(scores**2 / 2), _RESIDUAL_IN_TAILS) * margins.std(axis=-1)
+
+
 @dataclass(frozen=True)
 class FurtherDraws:
     """What draws more of an exposure.
@@ -85,6 +99,8 @@ class FurtherDraws:
     sums: WeightedSums
     places: Places
     weights: sparse.csc_array  #: (sums, places)
+    #: Those of the first draws, ``(sums, periods, draws)``, for a mean of many times.
+    controls: np.ndarray | None = None
 
     def _draws(self, places: Places, weights: sparse.csr_array, numbers: range) -> np.ndarray:
         used = np.unique(weights.indices)
@@ -101,9 +117,7 @@ class FurtherDraws:
 
         # A sample cannot tell a count that is exactly at the limit from one that is just above.
         sizes = np.where((margins == 0).any(axis=(1, 2)), len(places), _FIRST_SAMPLE)
-        scores = np.abs(standard_scores(margins)).clip(max=CERTAIN)
-        shares = np.minimum(_RESIDUAL * np.exp(scores**2 / 2), _RESIDUAL_IN_TAILS)
-        allowed, pending = shares * margins.std(axis=-1), np.arange(len(margins))
+        allowed, pending = _allowed(margins, _RESIDUAL), np.arange(len(margins))
         while len(pending := pending[np.diff(weights.indptr)[pending] > 2 * sizes[pending]]):
             tried = _sampled(weights[pending], sizes[pending])
             drawn = self._draws(places, tried, range(margins.shape[-1]))
@@ -165,6 +179,33 @@ class FurtherDraws:
         quantiles = smoothed_quantiles(self._extended(margins[wanted], sample), controls, _LEVELS)
         return (quantiles > 0).mean(axis=1)
 
+    def _conditioned(
+        self, contrasts: sparse.csr_array, margins: np.ndarray, wanted: np.ndarray
+    ) -> np.ndarray:
+        """The probabilities that the controls can give, ``(rows, periods)``, and else NaN."""
+        found, curves = np.full(wanted.shape, np.nan), {}
+        if self.controls is None:
+            return found
+        controls = (contrasts @ self.controls.reshape(contrasts.shape[1], -1)).reshape(
+            margins.shape
+        )
+        close = wanted & (np.ptp(controls, axis=-1) > 0)
+        for own in zip(*np.nonzero(close), strict=True):
+            curve = Polynomial.fit(controls[own], margins[own], 2)
+            residuals = margins[own] - curve(controls[own])
+            close[own] = residuals.std() <= _allowed(margins[own], _RESIDUAL_FROM_CONTROL)
+            curves[own] = curve, residuals
+
+        rows, levels = np.flatnonzero(close.any(axis=1)), (np.arange(_LEVELS) + 0.5) / _LEVELS
+        weights = (contrasts[rows] @ self.weights).tocsr()
+        known = self.sums.control_quantiles(self.places, weights, close[rows], levels.tolist())
+        for some, period, quantiles in known:
+            for row, values in zip(rows[some], quantiles, strict=True):
+                curve, residuals = curves[row, period]
+                below = np.sort(curve(values)).searchsorted(-residuals, "right")
+                found[row, period] = 1 - below.mean() / _LEVELS
+        return found
+
     def probabilities(self, contrasts: sparse.csr_array, margins: np.ndarray) -> np.ndarray:
         """The probability that each margin is above zero: ``(rows, periods)``."""
         found, scores = (margins > 0).mean(axis=-1), np.abs(standard_scores(margins))
@@ -173,6 +214,9 @@ class FurtherDraws:
         # Counts, and maxima that a reading may set, have no smooth quantiles.
         ties = (np.diff(np.sort(margins, axis=-1), axis=-1) == 0).sum(axis=-1)
         discrete = (ties > _CHANCE_TIES) | (self.sums.statistic.statistic.kind == "count")
+        conditioned = self._conditioned(contrasts, margins, in_doubt & ~discrete)
+        in_doubt &= np.isnan(conditioned)
+        found = np.where(np.isnan(conditioned), found, conditioned)
         for wanted, estimate in (
             (in_doubt & discrete, self._counted),
             (in_doubt & ~discrete, self._smoothed),

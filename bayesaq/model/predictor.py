@@ -6,7 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 import geopandas as gpd
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
+from bayesaq.algebra.mixtures import Mixture
 from bayesaq.data.columns import column
 from bayesaq.data.times import as_times, plain_times
 from bayesaq.engines.base import Part
@@ -116,6 +118,15 @@ class ModelPredictor(Predictor):
         members = numbers % len(self.predictive.members)
         drawing = self.drawing_predictive
         return drawing.draws(rows, wanted, members, seed, advance, numbers=numbers)[0]
+
+    def sums(
+        self, table: gpd.GeoDataFrame, request: Request, weights: sparse.csr_array
+    ) -> Mixture | None:
+        table = self._as_asked(table, request)
+        if self._measured(table, request):
+            return None
+        layer = Interpolated(self.drawing_predictive, None)
+        return layer.areal_sums(self.specification.encode(table), weights, request.mirrored)
 
     def trend_rows(self) -> dict[str, pd.Series]:
         """For each term that varies in time alone: the position of a row at each time, by time."""

@@ -20,11 +20,13 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from bayesaq.algebra import quadtree
 from bayesaq.algebra.kernels.base import Kernel
 from bayesaq.algebra.kernels.spde import MeshMatern
 from bayesaq.algebra.keyed import combine, keys_of, table_of_normals
+from bayesaq.algebra.mixtures import Mixture
 from bayesaq.engines.base import Part, Stream
 from bayesaq.factors.base import Markov, SpatialField, WhiteNoise
 from bayesaq.geography.plane import compact_order, diameter
@@ -323,13 +325,24 @@ class Interpolated:
             white *= stretches[numbers % len(stretches)]
         return white
 
+    @property
+    def _smooth(self) -> Part:
+        """All but the white terms."""
+        fields = [k for k, term in enumerate(self.problem.terms) if not _is_white(term)]
+        return replace(self.exact.whole, terms=fields)
+
+    def areal_sums(self, rows: Rows, weights: sparse.csr_array, mirrored: bool) -> Mixture | None:
+        """The distribution of weighted sums of `areal_draws`, if the engine can tell."""
+        if not mirrored:
+            return self.exact.sums(rows, self.exact.whole, "concentration", weights)
+        is_white_gone = self._are_new(rows).all()
+        return self.exact.sums(rows, self._smooth, None, weights) if is_white_gone else None
+
     def _smooth_draws(
         self, rows: Rows, numbers: np.ndarray, seed: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """Draws of all but the white terms, ``(rows, draws)``, and each place's level."""
-        fields = [k for k, term in enumerate(self.problem.terms) if not _is_white(term)]
-        part = replace(self.exact.whole, terms=fields)
-        places = len(rows) // len(np.unique(self.problem.times_of(rows)))
+        part, places = self._smooth, len(rows) // len(np.unique(self.problem.times_of(rows)))
         if not self.squares:
             return self._draws(rows, part, None, numbers, seed), np.zeros(places, int)
         stencil = _Stencil(rows, self.squares, self.problem, part)

@@ -18,6 +18,7 @@ from typing import NamedTuple, Self, final
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from bayesaq.algebra.keyed import combine, keys_of, normals
 from bayesaq.algebra.mixtures import Mixture, scale_factors
@@ -243,6 +244,24 @@ class Predictive:
             for index, share in enumerate(shares):
                 result[which] += share * self.conditional(index).means(query)
         return result
+
+    def sums(
+        self, rows: Rows, part: Part, target: str | None, weights: sparse.csr_array
+    ) -> Mixture | None:
+        """The distribution of ``weights @ rows`` without heavy tails, if the engine can tell."""
+        order = np.argsort(self.problem.times_of(rows), kind="stable")
+        query, weights = self.engine.query(rows.take(order), part), weights[:, order]
+        occasions = np.arange(len(rows)), pd.factorize(_noise_keys(query.rows)[0])[0]
+        means, sds = np.empty((2, len(self.points), weights.shape[0]))
+        for index, point in enumerate(self.points):
+            conditional = self.conditional(index)
+            if (variances := conditional.variances_of_sums(query, weights)) is None:
+                return None
+            air = self.noise.of(rows).variances(point, query.rows, target)[0]
+            nuggets = sparse.csr_array((np.broadcast_to(np.sqrt(air), len(rows)), occasions))
+            means[index] = weights @ conditional.means(query)
+            sds[index] = np.sqrt(variances + (weights @ nuggets).power(2).sum(axis=1) + 1e-30)
+        return Mixture(means[self.members], sds[self.members])
 
     def refits(
         self, rows: Rows, part: Part, count: int, seed: int, advance: Advance = quietly

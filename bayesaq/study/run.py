@@ -147,7 +147,8 @@ def _run(path: PathLike, out: PathLike, scheduler: Scheduler) -> Results:
         trends = fit.trends() if study.model else pd.DataFrame()
         if len(trends):
             write_csv(trends.reset_index(), staging / "trends.csv")
-        write_csv(_beside(model.data, fit.fitted()), staging / "fitted.csv")
+        fitted_values = fit.fitted()
+        write_csv(_beside(model.data, fitted_values), staging / "fitted.csv")
         if study.predict:
             options = study.predict.arguments(*spec.Table.model_fields)
             write_csv(_beside(places, fit.predict(places, **options)), staging / "predictions.csv")
@@ -187,6 +188,7 @@ def _run(path: PathLike, out: PathLike, scheduler: Scheduler) -> Results:
             method=study.methods[0].in_words if study.methods else "A Bayesian model",
             whole=fitted,
             fit=fit,
+            fitted=fitted_values,
             trends=trends,
             surface=surface,
             validation=validation,

@@ -17,6 +17,7 @@ from typing import NamedTuple, TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy import sparse
 
 from bayesaq.algebra.arrays import Array, cholesky, namespace
 
@@ -82,6 +83,13 @@ class Design(NamedTuple):
         for knots, loadings in zip(self.knots.T, self.knot_loadings.T, strict=True):
             sums = sums.at[knots].add(loadings[:, None] * rows)
         return jnp.vstack([sums, self.columns.T @ rows])
+
+    def matrix(self, size: int) -> sparse.csr_array:
+        """F, which has so many columns."""
+        rows = np.arange(len(self.knots)).repeat(self.knots.shape[1])
+        entries = self.knot_loadings.ravel(), (rows, self.knots.ravel())
+        at_knots = sparse.coo_array(entries, (len(self.knots), size - self.columns.shape[1]))
+        return sparse.hstack([at_knots, self.columns], "csr")
 
     def among(self, index: Array, knots: Array) -> Array:
         """Some rows of F, at some knots that include theirs and at the columns."""

@@ -36,6 +36,7 @@ from bayesaq.engines.base import (
     DrawBatch,
     Engine,
     HeldOutGroup,
+    Part,
     RowMoments,
     Siblings,
     Stream,
@@ -52,6 +53,8 @@ Kept = TypeVar("Kept")
 _FACTOR_BYTES, _DRAW_BYTES = 300e6, 120e6
 #: The rows of a patch are predicted so many at a time.
 _ROWS = 512
+#: The variance of a sum takes tables of covariances among at most so many units, or times.
+_LONGEST_SIDE = 4000
 
 
 @jit
@@ -260,6 +263,60 @@ class PatchConditional(Conditional[PatchQuery]):
 
         self._kriged(query, add_patch)
         return RowMoments(mean, np.maximum(variance, 0), crossed)
+
+    def _weights_of_sums(self, query: PatchQuery, weights: sparse.csr_array) -> sparse.csr_array:
+        """The kriging weights of ``weights @ rows``: ``(sums, cells)``."""
+        by_row = weights.T.tocsr()
+
+        def summed(kriged: _Kriged) -> _Weights:
+            own = by_row[kriged.rows]
+            sums = np.unique(own.indices)
+            return kriged._replace(rows=sums, white=kriged.white @ own[:, sums].toarray()).weights()
+
+        # A product adds the patches' shares up without sorting them.
+        patches = self._kriged(query, summed)
+        sums = np.concatenate([each.rows for each in patches])
+        cells = np.concatenate([np.tile(each.cells, len(each.rows)) for each in patches])
+        values = np.concatenate([each.weights.ravel() for each in patches])
+        starts = np.arange(len(sums) + 1) * len(patches[0].cells)
+        shares = sparse.csr_array((values, cells, starts), (len(sums), len(self.data)))
+        adding = sparse.eye_array(weights.shape[0], format="csc")[:, sums].tocsr()
+        return (adding @ shares)[:, :-1]
+
+    def variances_of_sums(self, query: PatchQuery, weights: sparse.csr_array) -> np.ndarray | None:
+        """As `moments` finds them for single rows.
+
+        With u the weights of a sum, and w its kriging weights on the cells, the remainder R leaves
+        the error ``u' R u - 2 u' R w + w' R w``.
+        """
+        terms, kriging = self.parameters.terms, self._weights_of_sums(query, weights)
+        split, near = self.arrangement.split, np.flatnonzero(np.bincount(kriging.indices))
+        cells = PatchQuery(
+            self.arrangement, split.problem.cells.rows.take(near), Part.whole(split.problem)
+        )
+        reaches = *query.low_rank.values(), *query.remainder.values(), *cells.remainder.values()
+        if not len(near) or max(each.longest_side for each in reaches) > _LONGEST_SIDE:
+            return None
+        on_rows, on_cells = weights.tocoo(), kriging[:, near].tocoo()
+        noise = np.asarray(self.covariances.noise)[near][on_cells.col]
+        variances = np.bincount(on_cells.row, noise * on_cells.data**2, weights.shape[0])
+        for k, reach in cells.remainder.items():
+            theirs = reach.summed(on_cells)
+            variances += theirs.covariances(theirs, terms)
+            if k in query.remainder:
+                ours = query.remainder[k].summed(on_rows)
+                variances += ours.covariances(ours, terms) - 2 * ours.covariances(theirs, terms)
+
+        # The rest of each sum's error is its row of this times independent standard normals.
+        errors = -(on_cells @ self.design.take(near).matrix(len(self.spread))) @ self.spread
+        errors[:, self.last] += weights @ query.fixed @ self._coefficients.root
+        for k, features in self._features(query).items():
+            reach = query.low_rank[k]
+            ours, pairs = reach.summed(on_rows), (np.arange(len(query.rows)), reach.pairs[0])
+            summed = weights @ sparse.csr_array((reach.loads.loadings, pairs)) @ features
+            variances += ours.covariances(ours, terms) - np.vecdot(summed, summed)
+            errors += summed @ self.inverse[:, self.spans[k]].T
+        return np.maximum(variances + np.vecdot(errors, errors), 0)
 
     def _noise(self, batch: DrawBatch, cells: np.ndarray) -> np.ndarray:
         sds = np.sqrt(np.asarray(self.covariances.noise)[cells])

@@ -38,6 +38,7 @@ class Outcome(NamedTuple):
     method: str  #: such as "A land-use regression"
     whole: Predictor | Sampled  #: the fit, of all the responses if there are several
     fit: Predictor  #: that of the response which the report is of
+    fitted: pd.DataFrame  #: its fitted values
     trends: pd.DataFrame
     surface: xr.Dataset | None
     validation: aq.Validation | None
@@ -89,7 +90,7 @@ def write_report(path: Path, outcome: Outcome) -> None:
     chapters.append(data_chapter(fit.model, outcome.files))
     diagnostics = None
     if isinstance(fit, aq.Fit):
-        diagnostics = about_fit.diagnostics_chapter(fit)
+        diagnostics = about_fit.diagnostics_chapter(fit, outcome.fitted)
         chapters.insert(1, about_fit.adaptation_chapter(fit))
         chapters += [
             about_fit.posterior_chapter(fit, outcome.trends),

@@ -112,8 +112,8 @@ def plan_chapter(fit: aq.Fit) -> Chapter:
     return Chapter("Plan", [words, Bullets(fit.plan.approximations)])
 
 
-def diagnostics_chapter(fit: aq.Fit) -> Chapter:
-    """The chains and the residuals."""
+def diagnostics_chapter(fit: aq.Fit, fitted: pd.DataFrame) -> Chapter:
+    """The chains, and the residuals from the medians of `Fit.fitted`."""
     chapter, sizes = Chapter("Diagnostics", [_METHODS[fit.method]]), fit.posterior.sizes
     caption = "The posterior of each parameter."
     if fit.method in SAMPLERS:
@@ -128,14 +128,14 @@ def diagnostics_chapter(fit: aq.Fit) -> Chapter:
             "terms."
         )
         chapter.blocks.append(Alert(f"{convergence(fit).text} {remedy}"))
-    fitted, scale = fit.fitted(scale="model")["mean"].to_numpy(), Quantity.modelled(fit.model)
+    medians = fit.model.response.forward(fitted["median"].to_numpy())
     chapter.blocks += [
         Picture(caption, fit.plot),
         Picture(
             "Readings against their fitted values, and the residuals against a normal "
             "distribution. The model has seen these readings, so they show its shape and "
             "outliers, and not its skill at new places.",
-            partial(plot_residuals, fit.model.values, fitted, scale.name),
+            partial(plot_residuals, fit.model.values, medians, Quantity.modelled(fit.model).name),
         ),
     ]
     return chapter
