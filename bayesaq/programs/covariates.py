@@ -138,7 +138,7 @@ class _Matrix:
             elif values.dtype.kind == "O":
                 values = values.astype(object)
             inputs[name] = values.reset_index(drop=True)
-        return pd.DataFrame(inputs, pd.RangeIndex(len(table))).set_axis(table.index)
+        return pd.DataFrame(inputs, pd.RangeIndex(len(table)), copy=False).set_axis(table.index)
 
     def _numbers(self, values: pd.Series) -> pd.Series:
         """Floats, in which products cannot overflow; or integers, if they name categories."""
