@@ -3,6 +3,7 @@
 Each simulated case is a new process on one core, with an empty compilation cache.
 
     python benchmarks/plans.py [case number ...]
+    python benchmarks/plans.py random   # large models from the tests' grammar
 """
 
 import json
@@ -10,6 +11,7 @@ import sys
 import tempfile
 import time
 import warnings
+from pathlib import Path
 
 from main_job import measure
 
@@ -43,6 +45,25 @@ def child(number):
     print(json.dumps(times | {k: getattr(plan, k) for k in ("engine", "seconds", "gigabytes")}))
 
 
+def random_child(seed):
+    sys.path.append(str(Path(__file__).parents[1] / "tests"))
+    import grammar
+
+    warnings.simplefilter("ignore")
+    model, start = grammar.random_model(int(seed))[0], time.process_time()
+    fit = model.fit(seed=1, progress=False)
+    found = {"taken": time.process_time() - start, "expected": fit.plan.seconds}
+    print(json.dumps(found | {"converged": fit.converged, "formula": model.formula}))
+
+
+def random_models():
+    for seed in range(22):
+        with tempfile.TemporaryDirectory() as cache:
+            run = measure(__file__, "--random-child", seed, cache=cache)
+        state = "" if run["converged"] else ", not converged"
+        print(f"{run['expected']:.0f}, {run['taken']:.0f} s{state}: {run['formula']}", flush=True)
+
+
 def main(numbers):
     print("| model | sites x times | engine | planning (s) | expected, taken (s) | the same (GB) |")
     print("| --- " * 6 + "|")
@@ -59,4 +80,12 @@ def main(numbers):
 
 
 if __name__ == "__main__":
-    child(sys.argv[2]) if sys.argv[1:2] == ["--child"] else main(sys.argv[1:])
+    match sys.argv[1:]:
+        case ["--child", number]:
+            child(number)
+        case ["--random-child", seed]:
+            random_child(seed)
+        case ["random"]:
+            random_models()
+        case numbers:
+            main(numbers)
