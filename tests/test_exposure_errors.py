@@ -1,5 +1,8 @@
 """The Monte Carlo error of probabilities, and the error that exposure brings to a health effect."""
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -102,6 +105,18 @@ def test_means_of_many_days_need_no_further_draws(study, transform, shapes, peri
     assert long.summary()["probability"].between(0.1, 0.9).sum() > 2
     for table in (lambda x: x.summary(), lambda x: x.gap("County 01", "County 02")):
         assert_allclose(table(ours)["probability"], table(long)["probability"], atol=0.02)
+    assert not replace(ours, limit=1000).summary()["probability"].any()
+
+
+def test_sums_over_scattered_readings_are_left_to_draws(study):
+    rng, places = np.random.default_rng(0), aq.simulate.network(study.region, 700)
+    data = places.assign(day=rng.uniform(0, 30, 700), z=rng.normal(size=700))
+    priors = {"matern_range": 60, "matern_rho": 0.7, "matern_sd": 1, "noise_sd": 0.5}
+    fit = aq.Model("z ~ matern():ar1(day)", data, mesh="exact", priors=priors).fit(method="blocks")
+    rows = fit.specification.encode(data.assign(day=rng.permutation(data["day"])))
+    sums = partial(fit.predictive.sums, rows, fit.predictive.whole, None)
+    assert sums(sparse.eye_array(700, format="csr")) is None
+    assert sums(sparse.eye_array(3, 700, format="csr")).sds.shape[1] == 3
 
 
 def test_a_maximum_that_a_reading_may_set_is_counted(study):

@@ -186,9 +186,8 @@ class FurtherDraws:
         found, curves = np.full(wanted.shape, np.nan), {}
         if self.controls is None:
             return found
-        controls = (contrasts @ self.controls.reshape(contrasts.shape[1], -1)).reshape(
-            margins.shape
-        )
+        by_sum = self.controls.reshape(contrasts.shape[1], -1)
+        controls = (contrasts @ by_sum).reshape(margins.shape)
         close = wanted & (np.ptp(controls, axis=-1) > 0)
         for own in zip(*np.nonzero(close), strict=True):
             curve = Polynomial.fit(controls[own], margins[own], 2)
@@ -197,6 +196,8 @@ class FurtherDraws:
             curves[own] = curve, residuals
 
         rows, levels = np.flatnonzero(close.any(axis=1)), (np.arange(_LEVELS) + 0.5) / _LEVELS
+        if not len(rows):
+            return found
         weights = (contrasts[rows] @ self.weights).tocsr()
         known = self.sums.control_quantiles(self.places, weights, close[rows], levels.tolist())
         for some, period, quantiles in known:

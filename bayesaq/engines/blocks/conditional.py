@@ -43,6 +43,7 @@ from bayesaq.engines.base import (
 )
 from bayesaq.engines.blocks.query import PatchQuery
 from bayesaq.engines.blocks.split import WalkLines
+from bayesaq.engines.blocks.sums import prior_variances
 from bayesaq.engines.blocks.surfaces import TermSurfaces
 from bayesaq.engines.blocks.system import PRECISE, Arrangement, BlockSystem, Solved, batch_size
 from bayesaq.programs.parameters import Parameters
@@ -53,8 +54,6 @@ Kept = TypeVar("Kept")
 _FACTOR_BYTES, _DRAW_BYTES = 300e6, 120e6
 #: The rows of a patch are predicted so many at a time.
 _ROWS = 512
-#: The variance of a sum takes tables of covariances among at most so many units, or times.
-_LONGEST_SIDE = 4000
 
 
 @jit
@@ -284,37 +283,27 @@ class PatchConditional(Conditional[PatchQuery]):
         return (adding @ shares)[:, :-1]
 
     def variances_of_sums(self, query: PatchQuery, weights: sparse.csr_array) -> np.ndarray | None:
-        """As `moments` finds them for single rows.
-
-        With u the weights of a sum, and w its kriging weights on the cells, the remainder R leaves
-        the error ``u' R u - 2 u' R w + w' R w``.
-        """
-        terms, kriging = self.parameters.terms, self._weights_of_sums(query, weights)
-        split, near = self.arrangement.split, np.flatnonzero(np.bincount(kriging.indices))
-        cells = PatchQuery(
-            self.arrangement, split.problem.cells.rows.take(near), Part.whole(split.problem)
-        )
-        reaches = *query.low_rank.values(), *query.remainder.values(), *cells.remainder.values()
-        if not len(near) or max(each.longest_side for each in reaches) > _LONGEST_SIDE:
+        """As `moments` finds them for single rows, with the sum of those rows' kriging weights."""
+        if not query.remainder:  # Draws then need no cells, and are quick.
             return None
-        on_rows, on_cells = weights.tocoo(), kriging[:, near].tocoo()
-        noise = np.asarray(self.covariances.noise)[near][on_cells.col]
-        variances = np.bincount(on_cells.row, noise * on_cells.data**2, weights.shape[0])
-        for k, reach in cells.remainder.items():
-            theirs = reach.summed(on_cells)
-            variances += theirs.covariances(theirs, terms)
-            if k in query.remainder:
-                ours = query.remainder[k].summed(on_rows)
-                variances += ours.covariances(ours, terms) - 2 * ours.covariances(theirs, terms)
+        problem, kriging = self.arrangement.split.problem, self._weights_of_sums(query, weights)
+        near = np.flatnonzero(np.bincount(kriging.indices))
+        cells = PatchQuery(self.arrangement, problem.cells.rows.take(near), Part.whole(problem))
+        kriging = kriging[:, near].tocoo()
+        variances = prior_variances(query, weights.tocoo(), cells, kriging, self.parameters.terms)
+        if variances is None:
+            return None
+        noise = np.asarray(self.covariances.noise)[near][kriging.col]
+        variances += np.bincount(kriging.row, noise * kriging.data**2, len(variances))
 
         # The rest of each sum's error is its row of this times independent standard normals.
-        errors = -(on_cells @ self.design.take(near).matrix(len(self.spread))) @ self.spread
+        errors = -(kriging @ self.design.take(near).matrix(len(self.spread))) @ self.spread
         errors[:, self.last] += weights @ query.fixed @ self._coefficients.root
         for k, features in self._features(query).items():
-            reach = query.low_rank[k]
-            ours, pairs = reach.summed(on_rows), (np.arange(len(query.rows)), reach.pairs[0])
-            summed = weights @ sparse.csr_array((reach.loads.loadings, pairs)) @ features
-            variances += ours.covariances(ours, terms) - np.vecdot(summed, summed)
+            reach, rows = query.low_rank[k], np.arange(len(query.rows))
+            on_pairs = sparse.csr_array((reach.loads.loadings, (rows, reach.pairs[0])))
+            summed = weights @ on_pairs @ features
+            variances -= np.vecdot(summed, summed)
             errors += summed @ self.inverse[:, self.spans[k]].T
         return np.maximum(variances + np.vecdot(errors, errors), 0)
 

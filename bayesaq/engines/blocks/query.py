@@ -2,12 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
-from itertools import pairwise
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
-import pandas as pd
-from scipy import sparse
 
 from bayesaq.algebra.kernels.base import Kernel, Prepared
 from bayesaq.algebra.vecchia.covariance import Loads
@@ -31,26 +28,6 @@ def _take(points: Inputs, which: np.ndarray) -> Inputs:
 
 def _from_table(table: np.ndarray) -> _Lookup:
     return lambda left, right: table if table.size == 1 else table[left].take(right, axis=1)
-
-
-class SumsOnGrid(NamedTuple):
-    """The weights of some sums of rows, on the units and the times of a block."""
-
-    reach: "Reach"
-    weights: np.ndarray  #: a row for each pair of a sum and a unit, and a column for each time
-    units: np.ndarray  #: that of each pair
-    spans: list[slice]  #: the pairs of each sum
-
-    def covariances(self, other: "SumsOnGrid", terms: Sequence[Term]) -> np.ndarray:
-        """Of each sum with the same one of the other's: ``trace(across' A along B')``."""
-        across, along = self.reach.tables(other.reach, terms)
-        in_time = self.weights @ along
-        return np.array(
-            [
-                np.vdot(across[self.units[a]][:, other.units[b]], in_time[a] @ other.weights[b].T)
-                for a, b in zip(self.spans, other.spans, strict=True)
-            ]
-        )
 
 
 class Reach:
@@ -136,11 +113,6 @@ class Reach:
 
         return covariance
 
-    @property
-    def longest_side(self) -> int:
-        """The number of its units or of its times, whichever is larger."""
-        return max(self._count, len(self.times))
-
     def tables(self, other: "Reach", terms: Sequence[Term]) -> tuple[np.ndarray, np.ndarray]:
         """The prior covariance with other rows' units and times, under the terms that both want."""
         prepared = {
@@ -161,15 +133,6 @@ class Reach:
             * _from_table(across)(self.loads.units, other.loads.units)
             * _from_table(along)(self.loads.times, other.loads.times)
         )
-
-    def summed(self, weights: sparse.coo_array) -> SumsOnGrid:
-        """The sums ``weights @ rows``."""
-        units, times, loadings = (each[weights.col] for each in self.loads)
-        pairs, distinct = pd.factorize(weights.row * np.int64(self._count) + units, sort=True)
-        shape, (sums, units) = (len(distinct), len(self.times)), np.divmod(distinct, self._count)
-        grid = sparse.coo_array((weights.data * loadings, (pairs, times)), shape).toarray()
-        ends = sums.searchsorted(np.arange(weights.shape[0] + 1))
-        return SumsOnGrid(self, grid, units, [slice(*each) for each in pairwise(ends)])
 
     @cached_property
     def pairs(self) -> tuple[np.ndarray, np.ndarray]:
