@@ -11,7 +11,7 @@ from bayesaq.errors import InputError
 from bayesaq.geography.antimeridian import cut_at_antimeridian
 from bayesaq.geography.grids import Grid
 from bayesaq.geography.plane import Plane, as_places, as_xy, diameter, nearest, neighbour_distances
-from bayesaq.geography.points import check_points
+from bayesaq.geography.points import as_points, check_points
 from bayesaq.geography.regions import ShapesLike, as_region, read_gis
 
 
@@ -34,7 +34,7 @@ def as_layer(layer: ShapesLike, name: str) -> gpd.GeoDataFrame:
 
 def _containing(shapes: np.ndarray, places: np.ndarray) -> np.ndarray:
     """Pairs of a shape and a place in it, ``(2, pairs)``."""
-    return shapely.STRtree(shapely.points(as_xy(places))).query(shapes, "intersects")
+    return shapely.STRtree(as_points(as_xy(places))).query(shapes, "intersects")
 
 
 def rows_at(layer: gpd.GeoDataFrame, plane: Plane, places: np.ndarray, name: str) -> np.ndarray:
@@ -52,7 +52,7 @@ def rows_at(layer: gpd.GeoDataFrame, plane: Plane, places: np.ndarray, name: str
         holders, held = _containing(shapes, places)
         rows[held[::-1]] = holders[::-1]
         # Two sources never draw one coast alike, so a place may lie a little outside.
-        stray = shapely.points(as_xy(places[rows < 0]))
+        stray = as_points(as_xy(places[rows < 0]))
         found, distances = shapely.STRtree(shapes).query_nearest(
             stray, return_distance=True, all_matches=False
         )

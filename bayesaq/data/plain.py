@@ -19,7 +19,7 @@ from bayesaq.data.numbers import decimal_degrees
 from bayesaq.data.units import named_pollutant
 from bayesaq.errors import InputError, check_choice
 from bayesaq.geography.plane import CrsLike, Plane, as_crs
-from bayesaq.geography.points import check_network, check_points
+from bayesaq.geography.points import as_points, check_network, check_points
 from bayesaq.geography.regions import read_gis
 from bayesaq.runtime.wording import quoted
 
@@ -142,7 +142,7 @@ def _locate(table: pd.DataFrame, spelling: "Spelling") -> gpd.GeoDataFrame:
         _check_unit(xy, crs)
     # The rows of one place share a point, which is far quicker to make and smaller to hold.
     places, firsts = combinations(xy.T)
-    return gpd.GeoDataFrame(table, geometry=gpd.points_from_xy(*xy[firsts].T)[places], crs=crs)
+    return gpd.GeoDataFrame(table, geometry=as_points(xy[firsts])[places], crs=crs)
 
 
 def _is_gis(path: Path) -> bool:

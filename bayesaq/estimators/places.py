@@ -19,7 +19,7 @@ from bayesaq.data.numbers import decimal_degrees
 from bayesaq.data.plain import degree_columns
 from bayesaq.errors import InputError, about
 from bayesaq.geography.plane import as_crs, as_places, compact_order
-from bayesaq.geography.points import check_points
+from bayesaq.geography.points import as_points, check_points
 from bayesaq.geography.regions import ShapesLike, read_gis
 from bayesaq.runtime.files import TABLE_SUFFIXES, existing
 
@@ -118,7 +118,7 @@ class Places:
 
     def points(self) -> gpd.GeoDataFrame:
         """As a GeoDataFrame."""
-        return gpd.GeoDataFrame(self.table, geometry=shapely.points(self.xy), crs=self.crs)
+        return gpd.GeoDataFrame(self.table, geometry=as_points(self.xy), crs=self.crs)
 
     def tiles(self, size: int) -> list[np.ndarray]:
         """The positions of groups of neighbours, which are of equal size and at most this one."""

@@ -15,6 +15,7 @@ from bayesaq.estimators.places import Places, PlacesLike, read_places
 from bayesaq.exposures.residents import COUNTS, PopulationLike, head_counts, residents
 from bayesaq.geography.grids import Grid
 from bayesaq.geography.plane import Plane, as_xy
+from bayesaq.geography.points import as_points
 from bayesaq.geography.regions import ShapesLike, as_region
 from bayesaq.runtime.wording import name_rows
 
@@ -86,7 +87,7 @@ def _holders(areas: gpd.GeoDataFrame, places: Places, plane: Plane) -> np.ndarra
     shapely.prepare(shapes)
     for start in range(0, len(places), _STRIDE):
         xy = plane.project(places.xy[start : start + _STRIDE], places.crs)
-        own, points = found[start : start + _STRIDE], shapely.points(xy)
+        own, points = found[start : start + _STRIDE], as_points(xy)
         holders, held = shapely.STRtree(points).query(shapes, "intersects")
         own[held[::-1]] = holders[::-1]
         overlapping = np.stack([own[held], holders])[:, own[held] != holders]

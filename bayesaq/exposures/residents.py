@@ -14,6 +14,7 @@ from bayesaq.data.columns import column, combinations, complete, match_column, n
 from bayesaq.errors import InputError
 from bayesaq.estimators.places import Places, PlacesLike
 from bayesaq.geography.plane import Plane
+from bayesaq.geography.points import as_points
 from bayesaq.gis.rasters import Raster
 from bayesaq.gis.reading import is_raster, read_layer
 from bayesaq.gis.zones import zonal_counts
@@ -71,7 +72,7 @@ def _of_points(points: Places, shapes: np.ndarray, groups: list[str], plane: Pla
     counts = head_counts(points.table, [name if name in own else COUNTS for name in groups])
     xy, pairs = plane.project(points.xy, points.crs), []
     for start in range(0, len(xy), _STRIDE):
-        tree = shapely.STRtree(shapely.points(xy[start : start + _STRIDE]))
+        tree = shapely.STRtree(as_points(xy[start : start + _STRIDE]))
         pairs.append(tree.query(shapes, "intersects") + np.array([[0], [start]]))
     owners, rows = np.hstack(pairs)
     # A point on a border is shared between the polygons that meet there, and is not counted twice.

@@ -23,7 +23,7 @@ from bayesaq.geography.antimeridian import (
     cut_opposite,
     rejoined,
 )
-from bayesaq.geography.points import longitude_latitude, transform
+from bayesaq.geography.points import as_points, longitude_latitude, transform
 from bayesaq.metrics import EARTH_RADIUS, FLAT, Metric, principal_axes
 from bayesaq.runtime.wording import name_rows
 
@@ -337,4 +337,4 @@ class Plane:
 
     def points(self, places: np.ndarray) -> gpd.GeoSeries:
         """Places as points in this plane's CRS."""
-        return gpd.GeoSeries.from_xy(places.real / self.unit, places.imag / self.unit, crs=self.crs)
+        return gpd.GeoSeries(as_points(as_xy(places) / self.unit), crs=self.crs)

@@ -1,5 +1,6 @@
-"""Checks that a table's rows are points on Earth."""
+"""Points on Earth: making them, changing their CRS, and checking that a table's rows are such."""
 
+import gc
 from functools import lru_cache
 from typing import TypeAlias
 
@@ -17,6 +18,20 @@ _WORLDWIDE = 60
 
 #: Points with a CRS.
 PointsLike: TypeAlias = gpd.GeoDataFrame | gpd.GeoSeries
+
+
+def as_points(xy: np.ndarray) -> np.ndarray:
+    """Shapely's points at ``(points, 2)``.
+
+    They hold no cycles. Python would look for some as they are made, for ten times their own cost.
+    """
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return np.asarray(shapely.points(xy))
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 @lru_cache(64)

@@ -10,7 +10,7 @@ import pyproj
 
 from bayesaq.errors import DataWarning, InputError, user_stacklevel
 from bayesaq.geography.plane import MAX_RADIUS, Extent, Plane, as_crs
-from bayesaq.geography.points import transform
+from bayesaq.geography.points import as_points, transform
 from bayesaq.metrics import EARTH_RADIUS, Chordal, Metric, metric_from, principal_axes
 from bayesaq.runtime.wording import name_rows
 
@@ -61,7 +61,7 @@ class Sphere(Plane):
         longitude, latitude = places.real / self.unit, (places.imag / self.unit).clip(-90, 90)
         # Tables in degrees take (0, 0) for a missing place, and this is not one.
         longitude = np.where(places == 0, 1e-12, longitude)
-        return gpd.GeoSeries.from_xy(longitude, latitude, crs=self.crs)
+        return gpd.GeoSeries(as_points(np.column_stack([longitude, latitude])), crs=self.crs)
 
     def flat(self, shapes: gpd.GeoSeries) -> Plane:
         return Plane.showing(shapes)

@@ -9,6 +9,7 @@ import shapely
 from scipy.spatial import KDTree
 
 from bayesaq.geography.plane import as_xy
+from bayesaq.geography.points import as_points
 
 #: A place this close to a triangle, in km, is in it. Reprojection moves a place by less.
 _TOLERANCE = 1e-5
@@ -40,7 +41,7 @@ class Locator:
         if len(pending):
             if self._shapes is None:
                 self._shapes = shapely.STRtree(shapely.polygons(as_xy(self.corners)))
-            points = shapely.points(as_xy(places[pending]))
+            points = as_points(as_xy(places[pending]))
             which, found = self._shapes.query_nearest(points, _TOLERANCE, all_matches=False)
             triangles[pending[which]] = found
         return triangles, _barycentric(self.corners[triangles], places)

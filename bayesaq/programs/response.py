@@ -100,8 +100,13 @@ class Response:
         if self.transform == "logit":
             return special.expit(values)
         if self.transform == "log":
-            return np.exp(values) - self.shift
-        return (np.maximum(values, 0) ** 2 if self.transform else values) - self.shift
+            result = np.exp(values)
+        elif self.transform:
+            result = np.maximum(values, 0)
+            result *= result
+        else:
+            return values - self.shift
+        return result - self.shift if self.shift else result
 
     def slope(self, values: np.ndarray) -> np.ndarray:
         """The derivative of `back`."""

@@ -19,7 +19,7 @@ import pyproj
 import shapely
 from scipy.spatial.distance import cdist
 
-from bayesaq.geography.points import transform
+from bayesaq.geography.points import as_points, transform
 from bayesaq.gis.discs.segments import Segments
 from bayesaq.gis.earth import DEGREES, MEAN_RADIUS, GroundPoints, PointBlock, dot, normals
 
@@ -44,7 +44,7 @@ class Outlines:
         xy = places.coordinates(self._crs, self._west)
         mapped = np.flatnonzero(~np.isnan(xy).any(axis=1))
         with self._lock:
-            rows, found = self._tree.query(shapely.points(xy[mapped]))
+            rows, found = self._tree.query(as_points(xy[mapped]))
             rows = mapped[rows]
             held = shapely.intersects_xy(self._polygons[found], *xy[rows].T)
         return rows[held], found[held]
