@@ -9,7 +9,7 @@ Given the remainder's whitening W, and with ``G = F' W' W F``, u has the posteri
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from math import prod
 from typing import NamedTuple, TypeAlias
 
@@ -43,6 +43,13 @@ class FewValues(NamedTuple):
     log_factor: float
 
 
+def _among_knots(
+    kernels: Kernels, knots: dict[_Group, Rows], factor: Factor, group: _Group
+) -> Prepared:
+    points = factor.points(knots[group].inputs)
+    return kernels(factor).between(points, points)
+
+
 class LowRank:
     """The groups of terms with the fewest values among some cells, up to a rank in all.
 
@@ -55,7 +62,7 @@ class LowRank:
     def __init__(
         self, terms: Sequence[Term], cells: Rows, kernels: Kernels, most_rank: int
     ) -> None:
-        self._kernels, self._knots, parts = kernels, dict[_Group, Rows](), []
+        self._knots, parts = dict[_Group, Rows](), []
         numbered = {
             group: combinations(cells.inputs[key] for key in group[0])
             for group in dict.fromkeys(map(_group, terms))
@@ -69,15 +76,11 @@ class LowRank:
         ends = np.cumsum([0, *(each.shape[1] for each in parts)])
         self._spans = dict(zip(self._knots, map(slice, ends, ends[1:]), strict=True))
         self._coefficients = slice(ends[-1], None)
-        self._prepared = cache(self._prepare)
+        self._prepared = cache(partial(_among_knots, kernels, self._knots))
 
     def holds(self, term: Term) -> bool:
         """Whether the term is one of them."""
         return _group(term) in self._knots
-
-    def _prepare(self, factor: Factor, group: _Group) -> Prepared:
-        points = factor.points(self._knots[group].inputs)
-        return self._kernels(factor).between(points, points)
 
     def _covariance(self, term: Term) -> np.ndarray:
         each = (self._prepared(x, _group(term))(term.argument(x)) for x in term.factors)

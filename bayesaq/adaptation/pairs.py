@@ -4,7 +4,7 @@ Many pairs of cells are equally far apart in space and in time, and so are of on
 are worked out for the distinct gaps alone, terms for the kinds, and the matrices are looked up.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from math import prod
 
@@ -50,6 +50,25 @@ def _distinct_gaps(
     return merged[codes], gaps[examples]
 
 
+def _correlations(
+    kernels: Kernels, gaps: dict[Input, tuple[np.ndarray, np.ndarray]]
+) -> Callable[[Factor, object], np.ndarray]:
+    """From a factor and its argument to its correlation for each kind, whose gaps are given."""
+
+    @cache
+    def prepared(factor: Factor) -> list[Prepared]:
+        values = gaps[factor.input][1]
+        pieces = np.split(values, range(_STRIDE, len(values), _STRIDE))
+        return [*map(kernels(factor).of_gaps, pieces)]
+
+    @lru_cache(_KEPT)
+    def correlations(factor: Factor, argument: object) -> np.ndarray:
+        values = np.concatenate([each(argument)[:, 0] for each in prepared(factor)])
+        return values.take(gaps[factor.input][0])
+
+    return correlations
+
+
 class Pairs:
     """For any terms that read what the given ones do.
 
@@ -80,24 +99,15 @@ class Pairs:
             [*(x for x, _ in gaps.values()), *loadings.values()], len(left)
         )
 
-        self._kernels, self.count = kernels, len(examples)
-        self._gaps = {key: (codes[examples], values) for key, (codes, values) in gaps.items()}
+        self.count = len(examples)
+        by_kind = {key: (codes[examples], values) for key, (codes, values) in gaps.items()}
         self._loadings = {name: each[examples] for name, each in loadings.items()}
         triangles = np.full(len(both), self.count, np.int32)
         triangles[both] = kinds
         #: For each entry of each block, its kind. Padding has a last one of its own.
         self._kinds = np.empty((*index.shape, index.shape[1]), np.int32)
         self._kinds[:, *lower] = self._kinds[:, *lower[::-1]] = triangles.reshape(len(index), -1)
-        self._prepared, self._correlations = cache(self._prepare), lru_cache(_KEPT)(self._correlate)
-
-    def _prepare(self, factor: Factor) -> list[Prepared]:
-        gaps = self._gaps[factor.input][1]
-        pieces = np.split(gaps, range(_STRIDE, len(gaps), _STRIDE))
-        return [*map(self._kernels(factor).of_gaps, pieces)]
-
-    def _correlate(self, factor: Factor, argument: object) -> np.ndarray:
-        values = np.concatenate([each(argument)[:, 0] for each in self._prepared(factor)])
-        return values.take(self._gaps[factor.input][0])
+        self._correlations = _correlations(kernels, by_kind)
 
     def covariances(self, term: Term) -> np.ndarray:
         """One term's, for each kind."""

@@ -1,7 +1,7 @@
 """Where rows lie in scaled space and time, and which are near each other."""
 
 from collections.abc import Sequence
-from functools import cache, cached_property
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -53,24 +53,24 @@ class Tree(NamedTuple):
         leaves, boxes = [], []
         nodes: list[list[float]] = []
         coordinates, untied = points.T.copy(), _untied(points)
-
-        def grow(rows: np.ndarray, box: np.ndarray) -> int:
+        # Each part waits with its box, and with the node and the entry that are to name it.
+        waiting = [(rows, np.array([points[rows].min(axis=0), points[rows].max(axis=0)]), [0.0], 0)]
+        while waiting:
+            rows, box, parent, entry = waiting.pop()
             if len(rows) <= size:
                 leaves.append(rows)
                 boxes.append(box)
-                return -len(leaves)
+                parent[entry] = -len(leaves)
+                continue
             own, half = coordinates.take(rows, axis=1), size * (-(-len(rows) // size) // 2)
             axis = int((own.max(axis=1) - own.min(axis=1)).argmax())
             own = untied[axis].take(rows)
             order = np.argpartition(own, [half - 1, half])
             cut, low, high = (own[order[half - 1]] + own[order[half]]) / 2, box.copy(), box.copy()
             low[1, axis] = high[0, axis] = cut
-            number = len(nodes)
-            nodes.append([axis, cut])
-            nodes[number] += grow(rows[order[:half]], low), grow(rows[order[half:]], high)
-            return number
-
-        grow(rows, np.array([points[rows].min(axis=0), points[rows].max(axis=0)]))
+            parent[entry] = len(nodes)
+            nodes.append(node := [axis, cut, 0, 0])
+            waiting += (rows[order[half:]], high, node, 3), (rows[order[:half]], low, node, 2)
         table = np.reshape(nodes, (len(nodes), 4))
         axes, children = table[:, 0].astype(int), table[:, 2:].astype(int)
         leaves[-1] = np.append(leaves[-1], np.full(size - len(leaves[-1]), -1))
@@ -164,7 +164,7 @@ class _Nearest:
 
     def __init__(self, geometry: Geometry, rows: np.ndarray) -> None:
         self.geometry, self.rows = geometry, np.append(rows, -1)
-        self._tree = cache(lambda level: self._build(self._stretched(geometry.points[rows], level)))
+        self._trees: dict[int, KDTree] = {}
 
     @staticmethod
     def _build(points: np.ndarray) -> KDTree:
@@ -177,6 +177,12 @@ class _Nearest:
     def _stretched(self, points: np.ndarray, level: int) -> np.ndarray:
         where, when = np.hsplit(points, [self.geometry.scaling.metric.dimensions])
         return np.hstack([where, when * 2.0**level])
+
+    def _tree(self, level: int) -> KDTree:
+        if level not in self._trees:
+            points = self.geometry.points[self.rows[:-1]]
+            self._trees[level] = self._build(self._stretched(points, level))
+        return self._trees[level]
 
     @cached_property
     def _view_trees(self) -> list[KDTree]:

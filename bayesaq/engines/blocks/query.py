@@ -55,7 +55,8 @@ class Reach:
 
     def _sum(self, prepare: Callable[[Kernel, Factor], Prepared], *shape: int) -> _Matrix:
         prepared = {k: [prepare(self.kernels(x), x) for x in xs] for k, xs in self.chosen.items()}
-        return lambda terms: np.broadcast_to(self.block.terms.covariance(terms, prepared), shape)
+        own = self.block.terms  # Through self, a cycle would keep a tile's arrays after their use.
+        return lambda terms: np.broadcast_to(own.covariance(terms, prepared), shape)
 
     def _across(self, points: Inputs, units: Inputs, *shape: int) -> _Matrix:
         return self._sum(lambda k, x: k.between(x.points(points), x.points(units)), *shape)
@@ -64,8 +65,8 @@ class Reach:
         """The covariance of the block's factor on the axis, between two sets of times."""
         if (kernel := self.own.kernel_along(self.kernels)) is None:
             return lambda terms: np.ones((1, 1))
-        prepared = kernel.between(left, right)
-        return lambda terms: prepared(self.block.terms.argument_along(terms))
+        prepared, own = kernel.between(left, right), self.block.terms
+        return lambda terms: prepared(own.argument_along(terms))
 
     @cached_property
     def across_table(self) -> _Matrix:

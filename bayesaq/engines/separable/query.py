@@ -65,7 +65,8 @@ class BlockProjection:
 
     def _sum(self, terms: Iterable[int], prepare: Callable[[Kernel, Factor], Prepared]) -> _Sum:
         prepared = {k: [prepare(self.model.kernels(x), x) for x in self._factors[k]] for k in terms}
-        return lambda prior: self.block.terms.covariance(prior.terms, prepared)
+        own = self.block.terms  # Through self, a cycle would keep a tile's arrays after their use.
+        return lambda prior: own.covariance(prior.terms, prepared)
 
     @cached_property
     def _variance(self) -> _Sum:
