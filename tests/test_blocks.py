@@ -107,6 +107,12 @@ def test_a_trend_with_more_times_than_knots_is_the_exact_one(trend, sd, times):
         assert_allclose(fit.draws(new, 200, **options).std("draw"), expected["sd"], rtol=0.2)
 
 
+def test_a_plan_names_no_approximation_of_hyperparameters_that_are_fixed():
+    for priors in (KNOWN, {}):
+        said = network(priors=priors)[0].plan(method="blocks").approximations
+        assert any("hyperparameters" in each for each in said) == (not priors)
+
+
 def test_a_network_with_no_exact_part_is_still_predicted_closely():
     fit, exact, new = both(network, "normal", True)
     found, expected = fit.predict(new), exact.predict(new)

@@ -26,9 +26,12 @@ def test_corrected_intervals_cover_under_a_preference(preferential):
     assert preferential["coverage"]["corrected"] >= 0.9
 
 
-@pytest.mark.parametrize(("case", "most"), [("uniform", 1.1), ("clustered", 1.15)])
-def test_the_joint_model_does_no_harm_without_a_preference(case, most):
-    table = study.corrections(case, 60)
+@pytest.mark.parametrize(
+    ("case", "surveys", "most"), [("uniform", 60, 1.1), ("clustered", 180, 1.15)]
+)
+def test_the_joint_model_does_no_harm_without_a_preference(case, surveys, most):
+    """A few false corrections make the loss among clusters: 60 surveys leave it uncertain by 6%."""
+    table = study.corrections(case, surveys)
     errors = table["rmse"].unstack()
     assert (errors["corrected"] <= most * errors["naive"]).all()
     assert table["coverage"]["area", "corrected"] >= 0.9

@@ -143,7 +143,8 @@ def _seconds(
 
 
 def _approximations(model: Specification, plan: Plan, offer: Offer) -> list[str]:
-    said, sites = list(offer.approximations), model.problem.site_count
+    said = [each for each in offer.approximations if model.names or "hyperparameters" not in each]
+    sites = model.problem.site_count
     if model.adapts:
         said.append(
             "The terms first take their form from the data. With more scales or a varying sd, the "

@@ -143,5 +143,5 @@ def plot_residuals(
     normal = special.ndtri((np.arange(len(residuals)) + 0.5) / len(residuals))
     dots(right, normal[::stride], residuals[::stride])
     right.axline((0, residuals.mean()), slope=residuals.std(), color=WARM, linewidth=1)
-    right.set(xlabel="Normal quantile", ylabel="Residual")
+    right.set(xlabel="Normal quantile", ylabel=caption("observed less fitted", quantity))
     return sheet.result
