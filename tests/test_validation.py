@@ -198,7 +198,8 @@ def test_arvizs_loo_agrees_with_leaving_each_row_out(short_fit):
 
 @pytest.mark.filterwarnings("ignore:Estimated shape parameter")
 def test_pareto_smoothing_equals_arvizs(short_fit):
-    draws, rng = copy.deepcopy(short_fit.idata), np.random.default_rng(0)
+    # The tail has 3 sqrt(n) draws, which ArviZ 0 rounds up and ArviZ 1 down. So n is a square.
+    draws, rng = copy.deepcopy(short_fit.idata.isel(draw=slice(100))), np.random.default_rng(0)
     (likelihood,) = draws.log_likelihood.data_vars.values()
     spreads = np.geomspace(0.01, 2, likelihood.shape[2])
     likelihood[:] = -((spreads * rng.standard_normal(likelihood.shape)) ** 2) / 4
