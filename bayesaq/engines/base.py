@@ -318,6 +318,20 @@ class Unsuitable(NamedTuple):
     reason: str
 
 
+class Approximations(NamedTuple):
+    """A sentence for each way in which an engine is not exact."""
+
+    #: In the hyperparameters' likelihood, and in the mixture over them. Neither holds without any.
+    likelihood: tuple[str, ...] = ()
+    mixture: tuple[str, ...] = ()
+    #: Given the hyperparameters.
+    conditional: tuple[str, ...] = ()
+
+    def adding(self, sentence: str) -> "Approximations":
+        """With one more that holds given the hyperparameters."""
+        return self._replace(conditional=(*self.conditional, sentence))
+
+
 class Offer(NamedTuple):
     """What an engine would cost, and what it would approximate."""
 
@@ -325,7 +339,7 @@ class Offer(NamedTuple):
     setup_seconds: float  #: all else: compiling, and any work before the sampler starts
     matrix_size: int
     thinning: Thinning = Thinning()
-    approximations: tuple[str, ...] = ()
+    approximations: Approximations = Approximations()
     simulations: Simulations | None = None
     #: Whether it is worth looking for more modes than one. Much data leaves only one.
     multimodal: bool = True

@@ -143,7 +143,8 @@ def _seconds(
 
 
 def _approximations(model: Specification, plan: Plan, offer: Offer) -> list[str]:
-    said = [each for each in offer.approximations if model.names or "hyperparameters" not in each]
+    likelihood, mixture, conditional = offer.approximations
+    said = [*likelihood, *mixture, *conditional] if model.names else [*conditional]
     sites = model.problem.site_count
     if model.adapts:
         said.append(
@@ -198,7 +199,7 @@ def _plan(model: Specification, request: FitRequest, selection: Selection) -> Pl
     propagates = not model.problem.is_gaussian and not model.latent
     scored = bool(offer.simulations) and request.method not in SAMPLERS
     if propagates and scored:
-        offer = offer._replace(approximations=(*offer.approximations, APPROXIMATION))
+        offer = offer._replace(approximations=offer.approximations.adding(APPROXIMATION))
     elif propagates:
         offer = PropagationEngine.offer(offer, model.problem, len(model.names))
     mesh = _choose_mesh(model, selection, limits)
@@ -264,7 +265,8 @@ def _plan_sampled(model: Specification, request: FitRequest) -> Plan:
         f"The hyperparameters' likelihood is Vecchia's, with {NEIGHBOURS} neighbours, of {rows:,} "
         "readings. It is taken as normal near its mode."
     )
-    offer = selection.offer._replace(approximations=(words, *selection.offer.approximations[1:]))
+    offer = selection.offer
+    offer = offer._replace(approximations=offer.approximations._replace(likelihood=(words,)))
     if offer.thinning.rule == "all":
         offer = offer._replace(thinning=Thinning("spread", LEAST_MEMBERS))
     return replace(

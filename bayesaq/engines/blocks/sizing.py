@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from bayesaq.algebra.solvers.system import Cost
-from bayesaq.engines.base import Offer
+from bayesaq.engines.base import Approximations, Offer
 from bayesaq.engines.blocks.split import SeparableTerms, TermSplit
 from bayesaq.engines.plan import BlockSizes, Simulations, Thresholds
 from bayesaq.factors.base import WhiteNoise
@@ -113,7 +113,9 @@ class _Work:
         return self.cells * by_row + 8 * (self.dimension + 12) * tables + grids
 
 
-def _approximations(sizes: BlockSizes, counts: ScoreSimulations, thinning: Thinning) -> list[str]:
+def _approximations(
+    sizes: BlockSizes, counts: ScoreSimulations, thinning: Thinning
+) -> Approximations:
     said = (
         f"estimated on {counts.many} simulated data sets"
         if sizes.exact_solves
@@ -121,16 +123,19 @@ def _approximations(sizes: BlockSizes, counts: ScoreSimulations, thinning: Thinn
         f"of {sizes.rows} rows, or up to {sizes.most_neighbours} if a check calls for more"
     )
     nearby = "Predictive sds" if sizes.exact_solves else "Predictions"
-    mixing = {
-        "mean": ["Coefficients and predictions are given the mean of the hyperparameters."],
-        "spread": [f"At most {thinning.points} values stand for the hyperparameters."],
+    mixture = {
+        "all": (),
+        "mean": ("Coefficients and predictions are given the mean of the hyperparameters.",),
+        "spread": (f"At most {thinning.points} values stand for the hyperparameters.",),
     }
-    return [
-        f"The hyperparameters' likelihood is taken as normal near its mode. Its score is {said}.",
-        *mixing.get(thinning.rule, []),
+    likelihood = "The hyperparameters' likelihood is taken as normal near its mode."
+    conditional = (
         f"{nearby} rest on the {5 * sizes.patch_neighbours // 4} nearest readings, and on the "
-        "coefficients and the terms of low rank.",
-    ]
+        "coefficients and the terms of low rank."
+    )
+    return Approximations(
+        (f"{likelihood} Its score is {said}.",), mixture[thinning.rule], (conditional,)
+    )
 
 
 def _arrange(problem: Problem, limits: Thresholds, dimension: int) -> tuple[_Work, BlockSizes]:
@@ -230,7 +235,7 @@ def offer(problem: Problem, limits: Thresholds, dimension: int) -> Offer:
         seconds,
         int(max([work.split.rank + problem.coefficients, 3 * sizes.rows, *tabled])),
         thinning,
-        tuple(_approximations(sizes, counts, thinning)),
+        _approximations(sizes, counts, thinning),
         simulations._replace(score=counts),
         multimodal=False,
         blocks=sizes,

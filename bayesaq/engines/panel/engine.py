@@ -5,7 +5,7 @@ from typing import Self
 import numpy as np
 
 from bayesaq.algebra.solvers.kronecker import Panel
-from bayesaq.engines.base import Offer, Siblings, Template, Unsuitable
+from bayesaq.engines.base import Approximations, Offer, Siblings, Template, Unsuitable
 from bayesaq.engines.exact import DenseEngine, ExactEngine, KalmanEngine
 from bayesaq.engines.panel.conditional import PanelConditional, without_values
 from bayesaq.engines.panel.score import PanelScore
@@ -98,15 +98,20 @@ class PanelEngine(SeparableEngine):
         gaps = max(1 - len(panel.slots) / panel.size, 0)
         each = cost.seconds * (0.06 + 0.12 * gaps)
         seconds = 2 + solves * each + moves * (0.05 + 5e-10 * panel.sites**3)
-        approximations = (
+        likelihood = (
             "The hyperparameters' likelihood is taken as normal near its mode, from a score that "
-            f"is estimated on {many} simulated data sets.",
+            f"is estimated on {many} simulated data sets."
+        )
+        mixture = (
             f"Coefficients and predictions mix over {points} values of the hyperparameters."
             if mixes
-            else "Coefficients and predictions are given the mean of the hyperparameters.",
-            "What gaps at other times add to a predictive variance is measured on "
-            f"{simulations.variances:,} simulated data sets.",
+            else "Coefficients and predictions are given the mean of the hyperparameters."
         )
+        conditional = (
+            "What gaps at other times add to a predictive variance is measured on "
+            f"{simulations.variances:,} simulated data sets."
+        )
+        approximations = Approximations((likelihood,), (mixture,), (conditional,))
         thinning = Thinning("spread" if mixes else "mean", points)
         return Offer(
             cost, seconds, layout.size, thinning, approximations, simulations, multimodal=False

@@ -144,7 +144,7 @@ class PropagationEngine(EngineWrapper):
         return exact._replace(
             cost=cost,
             setup_seconds=4 * exact.setup_seconds + tuning,
-            approximations=(*exact.approximations, APPROXIMATION),
+            approximations=exact.approximations.adding(APPROXIMATION),
         )
 
     def likelihood(self) -> MarginalLikelihood:

@@ -19,6 +19,7 @@ from bayesaq.algebra.regression import Normal, Regression
 from bayesaq.algebra.solvers.gmrf import MeshField, interpolated
 from bayesaq.algebra.solvers.system import Cost, Reduced
 from bayesaq.engines.base import (
+    Approximations,
     DrawBatch,
     NamedEngine,
     Offer,
@@ -158,19 +159,18 @@ class SparseEngine(NamedEngine):
         if not (lone and problem.is_gaussian):
             return Unsuitable("It takes normal readings with covariates, and one plain matern().")
         vertices = 3000 + int(1.5 * min(problem.site_count, 10_000))  # Those of a default mesh.
-        approximations = [
+        mixture = f"Predictions mix over {thresholds.sparse_points} values of the hyperparameters."
+        said = Approximations(mixture=(mixture,)).adding(
             "The field is linear within each triangle of a mesh. What varies inside one counts as "
-            "noise.",
-            f"Predictions mix over {thresholds.sparse_points} values of the hyperparameters.",
-        ]
+            "noise."
+        )
         seconds = 1 + 1e-4 * vertices
         if _has_one_noise(problem):
-            approximations.append("The likelihood is interpolated, to about 0.05 in its log.")
+            likelihood = "The likelihood is interpolated, to about 0.05 in its log."
+            said = said._replace(likelihood=(likelihood,))
             seconds += _NODES * 5e-8 * vertices**1.5
         thinning = Thinning("ranks", thresholds.sparse_points)
-        return Offer(
-            _cost(problem, vertices), seconds, 1, thinning, (*approximations,), None, False
-        )
+        return Offer(_cost(problem, vertices), seconds, 1, thinning, said, None, False)
 
     @classmethod
     def build(
