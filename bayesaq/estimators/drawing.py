@@ -20,7 +20,7 @@ def places_at_once(times: int) -> int:
     A job works out its rows' kriging weights once for all its draws, and a draw's paths in time
     once for all its places. So it takes all the usual draws, unless that leaves too few places.
     """
-    return ceil(max(MOST_VALUES / times / DRAWS, (MOST_VALUES / times / 2) ** 0.5))
+    return max(MOST_VALUES // (times * DRAWS), ceil((MOST_VALUES / times / 2) ** 0.5))
 
 
 def batches(n: int, rows: int) -> list[np.ndarray]:

@@ -366,9 +366,10 @@ class Interpolated:
         if (new := self._are_new(rows)).all():
             values, levels = self._smooth_draws(rows, numbers, seed)
             white = self._white_draws(rows, levels, numbers, seed)
-            halves = [np.subtract(values, white, out=np.empty_like(white))] if mirrored else []
-            white += values
-            return (np.vstack([white, *halves]) if mirrored else white).T
+            halves = np.empty((1 + mirrored, *white.shape), white.dtype)
+            for half, join in zip(halves, (np.add, np.subtract), strict=False):
+                join(values, white, out=half)
+            return halves.reshape(-1, len(numbers)).T
         result = np.empty((1 + mirrored, len(rows), len(numbers)), np.float32)
         known, others = (rows.take(np.flatnonzero(each)) for each in (~new, new))
         result[:, ~new] = self._draws(known, self.exact.whole, "concentration", numbers, seed)
