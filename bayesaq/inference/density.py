@@ -29,7 +29,7 @@ from bayesaq.programs.running import RUNNING, SampleSite, is_latent, sample_site
 from bayesaq.programs.stacked import StackedPriors
 from bayesaq.runtime.resources import threaded, workers_for
 
-_BATCH = 32
+_BATCH = 128
 #: An accelerator takes at most so many positions at once, in at most so much memory.
 _ACCELERATOR_BATCH, _ACCELERATOR_BYTES = 128, 2e9
 #: Beyond this, float64 cannot tell a correlation from one.

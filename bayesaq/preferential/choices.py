@@ -33,8 +33,9 @@ _MOST_EPOCHS = 3
 _PERSISTENCE = 0.8
 #: How many times stand for an epoch, if each is a period, and if periods have many.
 _FEW_TIMES, _MANY_TIMES = 4, 24
-#: Basis functions of the siting's own field, along each axis.
-_WAVES = 24
+#: Along each axis: the basis functions of the siting's own field, and the points of the lattice on
+#: which it is worked out. The shortest wave spans five points.
+_WAVES, _LATTICE = 24, 48
 
 
 class QuadratureCells(NamedTuple):
@@ -43,7 +44,8 @@ class QuadratureCells(NamedTuple):
     log_areas: Array  #: (cells,) from the number of the domain's places in each
     covariates: Array  #: (cells, places, covariates)
     present: Array  #: (cells, places) whether there is such a place
-    waves: Array  #: (2, cells, waves) cosines along x and along y
+    waves: Array  #: (2, lattice, waves) cosines along x and along y
+    on_lattice: Array  #: (cells,) the nearest point, numbered along y first
     frequencies: Array  #: (waves, waves) squared, per km
     width: Array  #: of the region, in km
 
@@ -137,14 +139,17 @@ def _cells(
 
     # The waves are the first eigenfunctions of the Laplacian, on a box around the cells.
     xy = as_xy(centres).T
-    width = np.ptp(xy, axis=1).max()
-    rates = np.pi * np.arange(waves) / (np.ptp(xy, axis=1)[:, None] + width / 5)
-    along = xy - xy.min(axis=1, keepdims=True) + width / 10
+    sides = np.ptp(xy, axis=1, keepdims=True)
+    width, steps = sides.max(), np.maximum(sides, 1e-9) / (_LATTICE - 1)
+    rates = np.pi * np.arange(waves) / (sides + width / 5)
+    along = steps * np.arange(_LATTICE) + width / 10
     norms = np.where(rates[:, None] > 0, np.sqrt(2), 1)
-    cosines = np.cos(along[:, :, None] * rates[:, None]) * norms
+    cosines = (np.cos(along[:, :, None] * rates[:, None]) * norms).astype(np.float32)
+    column, row = np.rint((xy - xy.min(axis=1, keepdims=True)) / steps).astype(int)
     present = np.arange(table.shape[1]) < sizes[:, None]
+    frequencies = np.add.outer(*rates**2)
     return QuadratureCells(
-        np.log(sizes), table, present, cosines.astype(np.float32), np.add.outer(*rates**2), width
+        np.log(sizes), table, present, cosines, column * _LATTICE + row, frequencies, width
     )
 
 

@@ -43,14 +43,14 @@ def _clustering_field(cells: QuadratureCells) -> Array:
     """A Matérn field of unit variance at the cells.
 
     It is the Hilbert-space approximation of Solin and Särkkä (2020): a sum of cosines, weighted by
-    the root of the spectral density.
+    the root of the spectral density. On a lattice the sum is two small matrix products.
     """
     range_ = jnp.exp(numpyro.sample("log_clustering_range", Normal(jnp.log(cells.width / 4), 0.7)))
     amplitudes = (1 / (8 / range_**2 + cells.frequencies)).at[0, 0].set(0)
     amplitudes = (amplitudes / jnp.linalg.norm(amplitudes)).astype(jnp.float32)
     along_x, along_y = cells.waves
     coefficients = amplitudes * _standard_normal("waves", *amplitudes.shape)
-    return ((along_x @ coefficients) * along_y).sum(axis=1)
+    return (along_x @ coefficients @ along_y.T).ravel()[cells.on_lattice]
 
 
 def _log_intensity(field: Array, sd: Array, choices: SitingChoices) -> Array:
