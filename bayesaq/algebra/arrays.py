@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
-from scipy.linalg import blas, lapack
 
+from bayesaq.algebra import lapack
 from bayesaq.algebra.compilation import Jitted
 
 #: A number, a NumPy array, a JAX array or a tracer.
@@ -60,15 +60,14 @@ def cholesky(matrix: Array) -> Array:
     """The lower Cholesky factor, from the lower triangle. NaN unless it is positive definite."""
     if namespace(matrix) is jnp:
         return jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
-    root, failed = lapack.dpotrf(matrix, lower=True)
-    return root * np.nan if failed else root
+    return lapack.cholesky(matrix)
 
 
 def solve_lower(root: Array, right: Array) -> Array:
     """``inv(root) @ right``, for a lower triangular matrix."""
     if namespace(root, right) is jnp:
         return solve_triangular(root, right, lower=True)
-    return blas.dtrsm(1, root, right, lower=True) if right.size else right
+    return lapack.solve_lower(root, right)
 
 
 def scan(

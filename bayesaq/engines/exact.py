@@ -13,8 +13,8 @@ from typing import ClassVar, NamedTuple, Self
 
 import jax
 import numpy as np
-from scipy import linalg
 
+from bayesaq.algebra import lapack
 from bayesaq.algebra.arrays import Array, jit
 from bayesaq.algebra.regression import Normal
 from bayesaq.algebra.solvers.dense import Dense
@@ -309,7 +309,7 @@ class ExactConditional(SeparableConditional):
         # A row that another stands for has so much noise that it says nothing.
         noise = np.where(counted, noise, 1e6 * covariance.diagonal().max() + 1e6 * noise)
         covariance.flat[:: len(cells) + 1] += noise
-        inverse = linalg.lapack.dtrtri(linalg.cholesky(covariance, lower=True), lower=True)[0]
+        inverse = lapack.invert_lower(np.linalg.cholesky(covariance))
         alpha = inverse.T @ (inverse @ (problem.values - rows.offset - rows.fixed @ mean))
         for group in groups:
             columns = inverse[:, group]

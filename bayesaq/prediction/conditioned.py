@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
-from scipy import linalg, sparse
-from scipy.linalg import blas
+from scipy import sparse
 
+from bayesaq.algebra import lapack
 from bayesaq.algebra.regression import Normal
 from bayesaq.engines.base import (
     Conditional,
@@ -89,12 +89,12 @@ class _AveragesConditional(Conditional[_AveragesQuery]):
 
     def _whitening(self) -> tuple[np.ndarray, np.ndarray]:
         mean, root = self.engine.averages.posterior(self.plain)[0]
-        return mean, linalg.lapack.dtrtri(root, lower=True)[0].astype(np.float32)
+        return mean, lapack.invert_lower(root).astype(np.float32)
 
     def _slopes(self, query: _AveragesQuery) -> np.ndarray:
         """B', which is ``(averages, rows)``."""
         covariance = query.with_averages(self.plain).astype(np.float32)
-        return blas.strmm(1, self.inverse_root, covariance.T, lower=True)
+        return lapack.times_lower(self.inverse_root, covariance.T)
 
     def means(self, query: _AveragesQuery) -> np.ndarray:
         return self.plain.means(query.inner) + self.z.mean(axis=0) @ self._slopes(query)

@@ -15,6 +15,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
+from bayesaq.algebra.lapack import solve_tridiagonal
+
 #: A chain of a higher precision moves so little in a step that float32 would lose the change.
 _STIFF = 300
 
@@ -40,9 +42,8 @@ class Tridiagonal(NamedTuple):
 
     def solve(self, values: np.ndarray) -> np.ndarray:
         """Given the factors, multiply by the matrix's inverse."""
-        routine = lapack.get_lapack_funcs("pttrs", [self.diagonal])
         columns = values.reshape(-1, self.off.size).T
-        solved = routine(self.diagonal.ravel(), self.off.ravel()[:-1], columns)[0]
+        solved = solve_tridiagonal(self.diagonal.ravel(), self.off.ravel()[:-1], columns)
         return solved.T.reshape(values.shape)
 
     def inverse(self) -> "Tridiagonal":

@@ -12,8 +12,8 @@ from typing import Self
 
 import jax
 import numpy as np
-from scipy import linalg
 
+from bayesaq.algebra import lapack
 from bayesaq.algebra.arrays import Array, block_diagonal, cholesky, namespace, solve_lower
 from bayesaq.algebra.solvers.system import Cost, Inverted, Layout, Reduced, Smoothed, System
 
@@ -100,7 +100,7 @@ class Dense:
 
     def means(self, system: System, columns: np.ndarray) -> tuple[Reduced, np.ndarray]:
         root, white, reduced = self._whiten(system, columns)
-        solved = linalg.solve_triangular(root, white, lower=True, trans="T", check_finite=False)
+        solved = lapack.solve_lower(root, white, transposed=True)
         times = range(len(self.wanted))
         return reduced, np.array([self._with_state(system, k)[0].T @ solved for k in times])
 

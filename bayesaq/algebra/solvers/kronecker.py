@@ -30,8 +30,9 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
+from bayesaq.algebra import lapack
 from bayesaq.algebra.solvers.chains import Chain, ChainBands, Tridiagonal, across
 from bayesaq.algebra.solvers.kronecker_preconditioner import CellPreconditioner
 from bayesaq.algebra.solvers.system import Cost, Layout, System
@@ -150,7 +151,7 @@ def _spectra(
         both = dynamic + static * (scale := dynamic.trace() / static.trace())
     error = np.finfo(np.float32).eps * np.linalg.norm(both) * max(1, 1 / scale)
     both = both.astype(np.float32 if error < negligible else float)
-    sums, basis = linalg.eigh(both, driver="evd", overwrite_a=True, check_finite=False)
+    sums, basis = lapack.eigh(both)
     if not static.any():
         return basis, sums.astype(float), np.zeros(len(sums))
     variances = np.einsum("ij,ij->j", basis, dynamic.astype(basis.dtype) @ basis, dtype=float)

@@ -14,8 +14,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
 
+from bayesaq.algebra import lapack
 from bayesaq.algebra.solvers.chains import across
 from bayesaq.algebra.solvers.kronecker import PanelSystem
 
@@ -46,7 +46,7 @@ def simulated_errors(
 def _whitened(rows: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
     """``inv(L) rows``, where ``L L' = rows rows' + diag(diagonal)``."""
     root = np.linalg.cholesky(rows @ rows.T + np.diag(diagonal)).astype(np.float32)
-    return linalg.solve_triangular(root, rows.astype(np.float32), lower=True, check_finite=False)
+    return lapack.solve_lower(root, rows.astype(np.float32))
 
 
 class PredictionErrors:

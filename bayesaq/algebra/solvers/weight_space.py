@@ -18,8 +18,9 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
+from bayesaq.algebra import lapack
 from bayesaq.algebra.arrays import cholesky
 
 
@@ -125,7 +126,7 @@ class Posterior:
     @cached_property
     def _unknowns(self) -> np.ndarray:
         """A root of the covariance of (a, beta), and their mean in a last column."""
-        root = linalg.lapack.dtrtri(self._factor[:-1, :-1], lower=True)[0].T
+        root = lapack.invert_lower(self._factor[:-1, :-1]).T
         root[len(root) - len(self._sds) :] *= self._sds[:, None]
         return np.column_stack([root, root @ self._factor[-1, :-1]])
 

@@ -20,8 +20,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import cho_solve, solve_triangular
-from scipy import linalg, sparse
+from scipy import sparse
 
+from bayesaq.algebra import lapack
 from bayesaq.algebra.arrays import Array, Outputs, batched, cholesky, solve_lower
 from bayesaq.algebra.regression import Normal
 from bayesaq.algebra.solvers.system import Reduced
@@ -145,7 +146,7 @@ class Woodbury(NamedTuple):
 
     def white_means(self, mix: np.ndarray) -> np.ndarray:
         """The posterior mean of the white values, given this mix of the columns. In NumPy."""
-        return linalg.solve_triangular(self.factor.T, self.explained @ mix, check_finite=False)
+        return lapack.solve_lower(self.factor, self.explained @ mix, transposed=True)
 
     def coefficients(self, mix: Array, prior: Normal) -> Normal:
         """Their posterior. They come last, so the factor's last block is their own."""

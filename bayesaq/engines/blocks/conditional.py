@@ -18,8 +18,9 @@ from typing import NamedTuple, TypeVar, cast
 
 import jax
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
+from bayesaq.algebra import lapack
 from bayesaq.algebra.arrays import Array, batched, cholesky, jit, solve_lower
 from bayesaq.algebra.kernels.base import distinct_points
 from bayesaq.algebra.regression import Normal
@@ -78,7 +79,7 @@ class _Kriged(NamedTuple):
     white: np.ndarray  #: its inverse times their covariance with the rows, (cells, rows)
 
     def weights(self) -> _Weights:
-        solved = linalg.solve_triangular(self.root.T, self.white, check_finite=False)
+        solved = lapack.solve_lower(self.root, self.white, transposed=True)
         return _Weights(self.rows, self.cells, solved.T)
 
     def of(self, columns: np.ndarray) -> np.ndarray:
@@ -160,7 +161,6 @@ class PatchConditional(Conditional[PatchQuery]):
             roots = _roots(self.arrangement.on_device[0], self.covariances, index)
             for (rows, cells), root in zip(batch, np.asarray(roots), strict=False):
                 seen = [(x, Loads(*(each[cells] for each in loads))) for x, loads in blocks]
-                root = np.asfortranarray(root)
                 for some in np.array_split(rows, -(-len(rows) // _ROWS)):
                     cross = reduce(np.add, (covariance(some, loads) for covariance, loads in seen))
                     results.append(use(_Kriged(some, cells, root, solve_lower(root, cross.T))))

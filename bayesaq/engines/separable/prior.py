@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import linalg
 
+from bayesaq.algebra import lapack
 from bayesaq.algebra.solvers.system import Layout
 from bayesaq.algebra.vecchia.covariance import root_of
 from bayesaq.latent.blocks import BlockCovariances, UnitBlock
@@ -48,7 +48,7 @@ class BlockPrior:
     @cached_property
     def inverse_roots(self) -> list[np.ndarray]:
         """Only draws need the factors themselves, so those are not kept for this."""
-        return [linalg.lapack.dtrtri(root, lower=True)[0] for root in self._roots()]
+        return [lapack.invert_lower(root) for root in self._roots()]
 
     def in_time(self, block: UnitBlock, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         """A block's covariance between two sets of times on the axis."""

@@ -13,8 +13,8 @@ from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
-from scipy.linalg import blas
 
+from bayesaq.algebra import lapack
 from bayesaq.algebra.kernels.base import Kernel, Prepared
 from bayesaq.engines.base import Part, Query
 from bayesaq.engines.separable.grid import LEAST_TIMES, PlacesByTimes
@@ -96,8 +96,8 @@ class BlockProjection:
         """The kriging weights, ``(points, units)``. ``cross`` is `with_units`, if that is known."""
         inverse = prior.inverse_roots[self.index]
         cross = self.with_units(prior) if cross is None else cross
-        white = blas.dtrmm(1, inverse, cross.T, lower=True)
-        weights = blas.dtrmm(1, inverse, white, lower=True, trans_a=True, overwrite_b=True).T
+        white = lapack.times_lower(inverse, cross.T)
+        weights = lapack.times_lower(inverse, white, transposed=True).T
         known = np.flatnonzero(self.units >= 0)
         weights[known] = 0
         weights[known, self.units[known]] = 1
