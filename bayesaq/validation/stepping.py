@@ -16,7 +16,6 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.spatial import KDTree
 
-from bayesaq.engines.base import Engine
 from bayesaq.estimators.folds import Fold
 from bayesaq.inference.density import Density, positions_of
 from bayesaq.inference.scoring import FAR, move
@@ -136,17 +135,18 @@ def stepped(
     program, simulations = model.program, general.plan.simulations
     centre, priors = np.asarray(positions_of(program, values))[0], Density.of_priors(program)
 
-    def score(engine: Engine) -> tuple[np.ndarray, np.ndarray | None]:
+    def score(rows: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
         assert simulations
+        engine = general.engine if rows is None else general.engine.without(rows)
         own = engine.score(posterior.seed)
         move(own, program, priors, centre, FAR)
         return own.gradient(simulations.batch), own.state
 
-    whole, covariance = score(general.engine)[0], np.atleast_2d(np.cov(posterior.positions.T))
-    for batch in batched(hidden, testable):
-        sets = [hidden[k] for k in batch]
-        together = np.unique(np.concatenate(sets))
-        own, state = score(general.engine.without(together))
+    batches = [[hidden[k] for k in batch] for batch in batched(hidden, testable)]
+    unions = [np.unique(np.concatenate(sets)) for sets in batches]
+    (whole, _), *scores = parallel.each(score, [None, *unions], memory=1e9 * general.plan.gigabytes)
+    covariance = np.atleast_2d(np.cov(posterior.positions.T))
+    for sets, together, (own, state) in zip(batches, unions, scores, strict=True):
         step = covariance @ (own - whole) / (1 - testable[together].sum() / testable.sum())
         moved = priors.points(centre + np.clip(step, -_LONGEST, _LONGEST)[None]).values
         for rows in sets:
