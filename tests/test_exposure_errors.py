@@ -82,30 +82,60 @@ def test_probabilities_of_areas_match_a_long_run(study, known, options):
     assert chosen.sum() >= long.exceeding(0.62).sum()
 
 
+def daily_fit(study, transform, **priors):
+    days = pd.DataFrame({"date": pd.date_range("2024-01-01", "2024-02-29"), "day": range(60)})
+    data = aq.simulate.network(study.region, 25).merge(days, "cross").sample(900, random_state=0)
+    field = aq.simulate.Field(study.region, 60, rho=0.7)(data, data["day"])
+    data["pm10"] = np.exp(3.2 + 0.1 * field + np.random.default_rng(0).normal(0, 0.05, len(data)))
+    priors |= {"matern_range": 60, "matern_rho": 0.7, "matern_sd": 0.15, "static_sd": 0.2}
+    priors |= {"rw1_sd": 0.02, "site_sd": 0.05, "drift_sd": 0.02}
+    formula = f"{transform}(pm10) ~ spacetime(date, scales=1, varying=False)"
+    return aq.Model(formula, data, mesh="exact", priors=priors).fit(method="mode", engine="blocks")
+
+
 @pytest.mark.parametrize(
     ("transform", "shapes", "period"), [("log", True, "all"), ("sqrt", False, "month")]
 )
 @pytest.mark.long
 def test_means_of_many_days_need_no_further_draws(study, transform, shapes, period, monkeypatch):
-    days = pd.DataFrame({"date": pd.date_range("2024-01-01", "2024-02-29"), "day": range(60)})
-    data = aq.simulate.network(study.region, 25).merge(days, "cross").sample(900, random_state=0)
-    field = aq.simulate.Field(study.region, 60, rho=0.7)(data, data["day"])
-    data["pm10"] = np.exp(3.2 + 0.1 * field + np.random.default_rng(0).normal(0, 0.05, len(data)))
-    priors = {"matern_range": 60, "matern_rho": 0.7, "matern_sd": 0.15, "static_sd": 0.2}
-    priors |= {"rw1_sd": 0.02, "site_sd": 0.05, "drift_sd": 0.02, "noise_sd": 0.05}
-    formula = f"{transform}(pm10) ~ spacetime(date, scales=1, varying=False)"
-    fit = aq.Model(formula, data, mesh="exact", priors=priors).fit(method="blocks")
-
-    counties = aq.simulate.counties(study.region, 4)
+    fit, counties = (
+        daily_fit(study, transform, noise_sd=0.05),
+        aq.simulate.counties(study.region, 4),
+    )
     homes = aq.simulate.network(study.region, 9, seed=5).sjoin(counties)
     options = {"places": counties, "resolution": 25} if shapes else {"places": homes}
-    options |= {"by": "county", "period": period, "limit": 25}
+    options |= {"by": "county", "period": period, "limit": 25, "thresholds": [26, 24]}
     ours, long = (aq.exposure(fit, **options, **more) for more in ({}, {"n": 12_000, "seed": 9}))
     monkeypatch.delattr(type(ours.further.sums), "draws")
     assert long.summary()["probability"].between(0.1, 0.9).sum() > 2
-    for table in (lambda x: x.summary(), lambda x: x.gap("County 01", "County 02")):
-        assert_allclose(table(ours)["probability"], table(long)["probability"], atol=0.02)
+    for name, limit in {"probability": 25, "above_24": 24, "above_26": 26}.items():
+        assert_allclose(ours.summary()[name], (long.draws() > limit).mean(axis=1), atol=0.02)
+    gaps = (x.gap("County 01", "County 02")["probability"] for x in (ours, long))
+    assert_allclose(*gaps, atol=0.02)
     assert not replace(ours, limit=1000).summary()["probability"].any()
+
+
+@pytest.mark.long
+def test_only_a_monitors_own_place_is_drawn_further_and_once_for_all_limits(study, monkeypatch):
+    fit = daily_fit(study, "log")  # Without a stated noise, the air at a monitor is its reading.
+    homes = aq.simulate.network(study.region, 3, seed=5)
+    places = pd.concat([fit.model.data.head(1), homes])[["geometry"]].assign(name=[*"abcd"])
+    options = {"places": places, "by": "name", "period": "all"}
+    long = aq.exposure(fit, **options, n=8000, seed=9).draws()
+    limits = sorted([*long.iloc[0].quantile([0.3, 0.7]).round(2), 25])
+    ours, drawn = aq.exposure(fit, **options, thresholds=limits), []
+    draws = type(ours.further.sums).draws
+
+    def counted(sums, places, weights, numbers, **more):
+        drawn.append((len(places), numbers.start))
+        return draws(sums, places, weights, numbers, **more)
+
+    monkeypatch.setattr(type(ours.further.sums), "draws", counted)
+    expected = np.transpose([(long > limit).mean(axis=1) for limit in limits])
+    assert ((expected[1:] > 0.1) & (expected[1:] < 0.9)).any()
+    assert_allclose(ours.summary().filter(like="above"), expected, atol=0.025)
+    assert drawn == [(1, 0)]
+    assert ours.gap("b", "c").index.name == "area"
 
 
 def test_sums_over_scattered_readings_are_left_to_draws(study):

@@ -58,7 +58,7 @@ class FreshAir(Protocol):
         """``(draws, rows)``"""
 
 
-def _near_sites(model: BaseModel, table: gpd.GeoDataFrame) -> np.ndarray:
+def rows_at_sites(model: BaseModel, table: gpd.GeoDataFrame) -> np.ndarray:
     """The rows that are at a site. Northings sift them first, which spares projecting them all."""
     northings = np.unique(model.site_points.to_crs(table.crs).y)
     margin = 1e-4 if table.crs.is_geographic else 10.0
@@ -148,7 +148,7 @@ class _Match(NamedTuple):
 
 def _match(model: BaseModel, table: gpd.GeoDataFrame) -> _Match | None:
     """The rows of a table that are at a measured place and time. None if there are none."""
-    rows, count = _near_sites(model, table), len(model.data)
+    rows, count = rows_at_sites(model, table), len(model.data)
     numbered = _occasions(model, table.iloc[rows]) if len(rows) else None
     if numbered is None:
         return None

@@ -19,6 +19,7 @@ from bayesaq.estimators.predictor import Predictor
 from bayesaq.estimators.request import checked_thresholds
 from bayesaq.estimators.statistic import SummaryLike
 from bayesaq.exposures import sampling
+from bayesaq.exposures.controls import is_mean_of_many_times
 from bayesaq.exposures.highest import HighestPlaces, with_monitors
 from bayesaq.exposures.population import Population, exposed
 from bayesaq.exposures.probabilities import FurtherDraws
@@ -236,7 +237,7 @@ def exposure(
         fit, request, supply, statistic, seed, tile, limit
     )
     matrix, is_refined = weight_matrix(who), n is None and not highest
-    controlled = is_refined and sums.is_mean_of_many_times
+    controlled = is_refined and is_mean_of_many_times(statistic)
     totals = sums.draws(who.places, matrix, range(count), scheduler, controlled)
     controls = totals[-1] if controlled else None
     further = FurtherDraws(replace(sums, limit=None), who.places, matrix, controls)

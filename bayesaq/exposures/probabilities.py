@@ -21,6 +21,7 @@ from numpy.polynomial import Polynomial
 from scipy import sparse
 
 from bayesaq.estimators.places import Places
+from bayesaq.exposures.controls import control_quantiles
 from bayesaq.exposures.quantiles import (
     CONTROLLED_DRAWS,
     COUNTED_DRAWS,
@@ -199,7 +200,7 @@ class FurtherDraws:
         if not len(rows):
             return found
         weights = (contrasts[rows] @ self.weights).tocsr()
-        known = self.sums.control_quantiles(self.places, weights, close[rows], levels.tolist())
+        known = control_quantiles(self.sums, self.places, weights, close[rows], levels.tolist())
         for some, period, quantiles in known:
             for row, values in zip(rows[some], quantiles, strict=True):
                 curve, residuals = curves[row, period]

@@ -96,8 +96,10 @@ class Exposure:
     across: str = "mean"
     thresholds: Sequence[float] = ()
     unit: str | None = None
-    #: Those of `summary`, by its threshold and its label columns.
-    _probabilities: dict[tuple[Hashable, ...], pd.Series] = field(default_factory=dict, init=False)
+    #: Those of `summary`, by its label columns and then by the limit.
+    _probabilities: dict[tuple[Hashable, ...], dict[float, np.ndarray]] = field(
+        default_factory=dict, init=False
+    )
 
     @property
     def groups(self) -> list[str]:
@@ -154,13 +156,14 @@ class Exposure:
         """A table of draws as ``(areas and groups, periods, draws)``."""
         return margins.to_numpy().reshape(-1, len(self.statistic.periods), margins.shape[1])
 
-    def _positive(self, contrasts: sparse.csr_array, margins: pd.DataFrame) -> pd.Series:
-        """The probability that each row is above zero. ``contrasts`` makes rows of the sums."""
-        if self.further is None:
-            found = (margins > 0).mean(axis=1)
-        else:
-            found = self.further.probabilities(contrasts, self._by_period(margins)).ravel()
-        return pd.Series(found, margins.index).where(margins[0].notna())
+    def _positive(self, contrasts: sparse.csr_array, margins: np.ndarray) -> np.ndarray:
+        """The probability that each row is above zero in each period.
+
+        ``contrasts`` makes rows of the sums, and ``margins`` is ``(rows, periods, draws)``.
+        """
+        further = self.further
+        found = further.probabilities(contrasts, margins) if further else (margins > 0).mean(axis=2)
+        return np.where(np.isnan(margins[:, :, 0]), np.nan, found)
 
     def _table(self, draws: pd.DataFrame, level: float) -> pd.DataFrame:
         table = describe(draws, level)
@@ -212,13 +215,22 @@ class Exposure:
         """
         table = self._summary(by, level)
         wanted = {} if self.limit is None else {"probability": self.limit}
-        for name, value in (wanted | {above_name(x): x for x in self.thresholds}).items():
-            key = value, *self._named(by)
-            if key not in self._probabilities:
-                margins = self.draws(by) - value
-                self._probabilities[key] = self._positive(self._averaging(by), margins)
-            table[name] = self._probabilities[key]
-        return table
+        wanted |= {above_name(x): x for x in self.thresholds}
+        known = self._probabilities.setdefault(tuple(self._named(by)), {})
+        if limits := sorted({*wanted.values()} - {*known}):
+            known |= zip(limits, self._above(by, limits), strict=True)
+        return table.assign(**{name: known[value] for name, value in wanted.items()})
+
+    def _above(self, by: Columns, limits: list[float]) -> np.ndarray:
+        """The probability that each mean is above each limit: ``(limits, rows)``.
+
+        An area's limits go together, so that they share any further draws of its places.
+        """
+        draws, averaging = self._by_period(self.draws(by)), self._averaging(by)
+        margins = draws[:, None] - np.reshape(limits, (-1, 1, 1))
+        contrasts = averaging[np.arange(len(draws)).repeat(len(limits))]
+        found = self._positive(contrasts, margins.reshape(-1, *draws.shape[1:]))
+        return found.reshape(margins.shape[:3]).swapaxes(0, 1).reshape(len(limits), -1)
 
     def _limit(self, given: float | None = None) -> float:
         if given is not None:
@@ -286,8 +298,8 @@ class Exposure:
                 f"one of the columns {quoted(self.labels)}."
             )
         draws, periods = self.draws(by), len(self.statistic.periods)
-        if draws.index.nlevels == 1:
-            draws = pd.concat({"all": draws}, names=[_unused("area", [name])])
+        if is_one_row := draws.index.nlevels == 1:
+            draws = pd.concat({"all": draws})
         gaps = draws.xs(first, level=name) - draws.xs(second, level=name)
 
         # The rows of the first and of the second, in the areas that have both.
@@ -298,8 +310,9 @@ class Exposure:
         minuends, subtrahends = pairs.to_numpy()[::periods].T // periods
         averaging = self._averaging(by)
         contrasts = averaging[minuends] - averaging[subtrahends]
-        probability = self._positive(contrasts, gaps.loc[pairs.index])
-        return self._table(gaps, level).assign(probability=probability)
+        found = self._positive(contrasts, self._by_period(gaps.loc[pairs.index]))
+        table = self._table(gaps, level).assign(probability=pd.Series(found.ravel(), pairs.index))
+        return table.rename_axis("area") if is_one_row else table
 
     @silenceable
     def exceeding(

@@ -1,6 +1,6 @@
 """Weighted sums over places of each period's summary, draw by draw and tile by tile."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import product, starmap
@@ -17,16 +17,11 @@ from bayesaq.estimators.places import Places
 from bayesaq.estimators.predictor import Predictor
 from bayesaq.estimators.request import Request
 from bayesaq.exposures import sampling
-from bayesaq.geography.plane import as_places, compact_order
 from bayesaq.runtime import parallel, progress
 
 #: So many tiles keep the cores busy, and let progress show, if each has so many places.
 _TILES, _FEWEST_PLACES = 16, 6000
-_JOB_BYTES, _PIECE = 8e8, 1_500_000
-#: From so many times in a period, working a control's variance out is quicker than drawing it.
-_MANY_TIMES = 20
-#: That is done for about so many rows at once, and for one sum of up to so many times as many.
-_ROWS_AT_ONCE, _LARGEST = 60_000, 8
+JOB_BYTES, _PIECE = 8e8, 1_500_000
 
 
 class SumsJob(NamedTuple):
@@ -157,7 +152,7 @@ class WeightedSums:
         work, kinds = partial(self._summed, controlled=controlled), self.layer_count + controlled
         sums = self._nothing((kinds, weights.shape[0], len(self.statistic.periods), len(numbers)))
         with progress.bar("Drawing exposures", len(pairs)) as advance:
-            results = parallel.each(work, starmap(job, pairs), scheduler, _JOB_BYTES)
+            results = parallel.each(work, starmap(job, pairs), scheduler, JOB_BYTES)
             for (batch, tile), found in zip(pairs, results, strict=True):
                 own = np.ix_(np.arange(kinds), touched(tile), np.arange(sums.shape[2]), batch)
                 sums[own] = self._joined(sums[own], found)
@@ -172,43 +167,3 @@ class WeightedSums:
             means = sampling.expected(self.fit, self.request, table)
             sums += weights[:, tile] @ self.statistic.means(means.reshape(-1, len(tile))).T
         return sums
-
-    @property
-    def is_mean_of_many_times(self) -> bool:
-        """Whether the sums follow their controls closely, and are slow to draw."""
-        return self.statistic.statistic.kind == "mean" and self.statistic.longest >= _MANY_TIMES
-
-    def _related(self, places: Places, weights: sparse.csr_array) -> list[np.ndarray]:
-        """The rows of some weights, in groups whose places are few and near each other."""
-        firsts = as_places(places.xy[weights.indices[weights.indptr[:-1]]])
-        order, most = compact_order(firsts, 8), _ROWS_AT_ONCE // self.statistic.longest
-        sizes = np.diff(weights.indptr)[order]
-        order, sizes = order[sizes <= _LARGEST * most], sizes[sizes <= _LARGEST * most]
-        return np.split(order, np.flatnonzero(np.diff(np.cumsum(sizes) // most)) + 1)
-
-    def control_quantiles(
-        self, places: Places, weights: sparse.csr_array, wanted: np.ndarray, levels: list[float]
-    ) -> Iterator[tuple[np.ndarray, int, np.ndarray]]:
-        """The exact quantiles of the controls that are wanted, as far as the fit can tell.
-
-        ``wanted`` is ``(sums, periods)``. Yields some sums, a period, and ``(sums, levels)``.
-        """
-
-        def work(group: np.ndarray) -> list[tuple[np.ndarray, int, np.ndarray]]:
-            used, found = np.unique(weights[group].indices), []
-            table = self.supply.table(places.take(used).points())
-            for period in np.flatnonzero(wanted[group].any(axis=0)).tolist():
-                own = group[wanted[group, period]]
-                in_time = sparse.csr_array(self.statistic.shares(period)[None])
-                both = sparse.kron(in_time, weights[own][:, used], "csr")
-                rows = np.unique(both.indices)
-                if (sums := self.fit.sums(table.take(rows), self.request, both[:, rows])) is None:
-                    break
-                found.append((own, period, sums.quantiles(levels).T))
-            return found
-
-        groups = [each for each in self._related(places, weights) if len(each)]
-        with progress.bar("Working out probabilities", len(groups)) as advance:
-            for found in parallel.each(work, groups, None, _JOB_BYTES):
-                yield from found
-                advance(1)

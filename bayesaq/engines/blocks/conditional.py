@@ -83,7 +83,9 @@ class _Kriged(NamedTuple):
         return _Weights(self.rows, self.cells, solved.T)
 
     def of(self, columns: np.ndarray) -> np.ndarray:
-        """The weights times ``(cells, columns)``."""
+        """The weights times ``(cells, columns)``. Whichever side is narrower is solved."""
+        if len(self.rows) < columns.shape[1]:
+            return self.weights().weights @ columns
         return self.white.T @ solve_lower(self.root, columns)
 
 
@@ -152,7 +154,7 @@ class PatchConditional(Conditional[PatchQuery]):
             (each.with_cells(self.parameters.terms), self.design.separable[k])
             for k, each in query.remainder.items()
         ]
-        count = min(batch_size(len(query.groups[0][1])), 64)
+        count = min(4 * batch_size(len(query.groups[0][1])), 64)
 
         def work(first: int) -> list[Result]:
             batch, results = query.groups[first : first + count], []
