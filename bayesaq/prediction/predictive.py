@@ -188,8 +188,8 @@ class Predictive:
         owners = np.arange(len(self.points)) if evenly else self.members
         count, workers = len(self.points), workers_for(_TILE_BYTES)
 
-        def mixed(numbered: tuple[int, TileMoments]) -> tuple[TileMoments, Mixture]:
-            number, (_, rows, at) = numbered
+        def mixed(numbered: tuple[int, TileMoments]) -> tuple[np.ndarray, Rows, Mixture]:
+            number, (which, rows, at) = numbered
             (means, sds), noise = np.empty((2, count, len(rows))), self.noise.of(rows)
             # Threads start at different points, or each would wait for the same conditional.
             for index in np.roll(range(count), number % workers * count // workers).tolist():
@@ -201,9 +201,9 @@ class Predictive:
             predictor = Mixture(means, sds) if evenly else Mixture(means[owners], sds[owners])
             if stretches is not None:
                 predictor.sds[:] *= stretches[:, None]
-            return numbered[1], predictor
+            return which, rows, predictor  # Not `at`, which holds the tile's large tables.
 
-        for (which, rows, _), predictor in threaded(mixed, enumerate(tiles), workers, ahead=1):
+        for which, rows, predictor in threaded(mixed, enumerate(tiles), workers, ahead=1):
             if target == "measurement" and not self.noise.of(rows).family.gaussian:
                 for some in np.array_split(np.arange(len(rows)), len(rows) // _STRIDE + 1):
                     yield which[some], self._readings(predictor.take(some), rows.take(some), owners)
