@@ -314,12 +314,11 @@ def test_the_emulator_follows_a_bent_ridge():
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::bayesaq.ConvergenceWarning")
 @pytest.mark.parametrize("seed", range(22))
 def test_any_model_fits_and_predicts(seed):
     model, new = grammar.random_model(seed)
     fit = model.fit(seed=1, progress=False)
-    assert fit.plan.climbs
+    assert fit.plan.climbs and fit.converged
     found = fit.predict(new, scale="model")
     assert np.isfinite(found).all(axis=None) and (found["sd"] > 0).all()
     assert np.corrcoef(found["mean"], new["f"])[0, 1] > 0.3

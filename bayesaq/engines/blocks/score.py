@@ -10,6 +10,10 @@ from bayesaq.algebra.vecchia.covariance import SplitCovariance
 from bayesaq.engines.blocks.system import Arrangement, BlockSystem, Solved
 from bayesaq.programs.parameters import Parameters
 
+#: A solve of so many iterations shows that the approximate inverse is far out in some directions.
+#: It measures the residuals, which then look smaller than they are, so the tolerance is divided.
+_SLOW_SOLVE, _TIGHTER = 100, 10
+
 
 class BlockScore(ABC):
     """A `Score`. Derivatives are finite differences, so no kernel needs any of its own.
@@ -23,13 +27,15 @@ class BlockScore(ABC):
     lost
         If pseudo-observations lack some negative precisions, the sds of a random column whose
         quadratic form puts them back into the score.
+    is_hard
+        Whether any solve of the data has been slow.
     """
 
     here: Parameters
     covariance: SplitCovariance
     system: BlockSystem
     solved: Solved
-    state, slowdown = None, 1.0
+    state, slowdown, is_hard = None, 1.0, False
 
     def __init__(self, arrangement: Arrangement) -> None:
         self.arrangement, self._start = arrangement, np.zeros((len(arrangement.design.columns), 1))
@@ -37,7 +43,7 @@ class BlockScore(ABC):
 
     def settle(self, arrangement: Arrangement, here: Parameters, tolerance: float) -> None:
         """Solve some observations at some hyperparameters."""
-        self.arrangement, self.tolerance = arrangement, 30 * tolerance
+        self.arrangement, self.tolerance = arrangement, 30 * tolerance / _TIGHTER**self.is_hard
         vars(self).pop("system", None)  # Two would take twice the memory.
         known, variances = None, arrangement.on_device[1].variances
         if variances is not None and vars(self).get("here") is here:  # A sweep moves only noise.
@@ -45,6 +51,9 @@ class BlockScore(ABC):
         self.system = BlockSystem(arrangement, here, self._neighbours, known)
         self.here, self.covariance = here, self.system.covariance
         self.solved = self.system.solve_data(self.tolerance, self._start)
+        if self.system.iterations > _SLOW_SOLVE and not self.is_hard:
+            self.is_hard, self.tolerance = True, self.tolerance / _TIGHTER
+            self.solved = self.system.solve_data(self.tolerance, self.solved.alpha)
         self._start, self._neighbours = self.solved.alpha, self.system.neighbours
 
     def coefficients(self) -> Normal:

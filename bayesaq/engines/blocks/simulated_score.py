@@ -145,12 +145,12 @@ class SimulatedScore(BlockScore):
         return information + self.replicates_information
 
     def _gram(self, columns: np.ndarray, tolerance: float) -> np.ndarray:
-        """``columns' inv(K) columns``. The approximate inverse does, unless precision is asked for.
+        """``columns' inv(K) columns``. A good approximate inverse does, if a rough one is asked for.
 
         Hyperparameters may stand in for each other, so it is orthonormal columns that are solved.
         """
         rough = columns.T @ self.system.solve(columns, None).alpha
-        if tolerance >= 1e-3:
+        if tolerance >= 1e-3 and not self.is_hard:
             return (rough + rough.T) / 2
         scales = np.sqrt(np.maximum(np.diag(rough), 1e-300))
         values, vectors = np.linalg.eigh(rough / np.outer(scales, scales))

@@ -226,6 +226,8 @@ class BlockSystem:
     ----------
     neighbours
         Those of each block. They are doubled if a solve shows that the approximation is poor.
+    iterations
+        The most that a solve has taken with those.
     """
 
     def __init__(
@@ -246,7 +248,7 @@ class BlockSystem:
         return whitening_of(design, blocks, self.covariance, weights=weights)
 
     def _factorise(self, neighbours: int) -> None:
-        self.neighbours, exact = neighbours, self.arrangement.sizes.exact_solves
+        self.neighbours, self.iterations, exact = neighbours, 0, self.arrangement.sizes.exact_solves
         vars(self).pop("posterior_roots", None)
         # A preconditioner needs few digits. Otherwise W is seldom needed at all.
         whitening = self._whitening(np.float32 if exact else None)
@@ -276,6 +278,7 @@ class BlockSystem:
         patience, system = MOST_ITERATIONS if last else _PATIENCE, (self.covariance, self.precision)
         solved, steps = _solve_exactly(*system, columns, start, tolerance, patience)
         if steps < patience and np.isfinite(solved.white).all():
+            self.iterations = max(self.iterations, int(steps))
             return solved
         if last:
             raise np.linalg.LinAlgError("Conjugate gradients did not converge.")
