@@ -19,11 +19,13 @@ _address_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char
 
 
 @cache
-def _routine(name: str) -> Callable[..., None]:
+def _routine(name: str) -> tuple[Callable[..., None], int]:
+    """A routine, and its number of arguments."""
     module = cython_blas if name[1:] in ("trsm", "trmm") else cython_lapack
     found = LowLevelCallable.from_cython(module, name)
-    pointers = [ctypes.c_void_p] * found.signature.count("*")
-    return ctypes.CFUNCTYPE(None, *pointers)(_address_in(found.function, found.signature.encode()))
+    count = found.signature.count("*")
+    prototype = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * count)
+    return prototype(_address_in(found.function, found.signature.encode())), count
 
 
 def _call(name: str, dtype: np.dtype, *arguments: bytes | float | np.ndarray) -> bool:
@@ -41,8 +43,9 @@ def _call(name: str, dtype: np.dtype, *arguments: bytes | float | np.ndarray) ->
             return value
         return ctypes.byref(ctypes.c_int64(value) if isinstance(value, int) else real(value))
 
-    failure = ctypes.c_int64()  # C ignores this last argument in a routine that lacks it.
-    _routine(prefix + name)(*map(address, arguments), ctypes.byref(failure))
+    (routine, count), failure = _routine(prefix + name), ctypes.c_int64()
+    addresses = *map(address, arguments), ctypes.byref(failure)
+    routine(*addresses[:count])  # A routine that cannot fail lacks the last.
     return not failure.value
 
 

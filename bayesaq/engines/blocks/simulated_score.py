@@ -145,7 +145,7 @@ class SimulatedScore(BlockScore):
         return information + self.replicates_information
 
     def _gram(self, columns: np.ndarray, tolerance: float) -> np.ndarray:
-        """``columns' inv(K) columns``. A good approximate inverse does, if a rough one is asked for.
+        """``columns' inv(K) columns``. A good approximate inverse does for a rough answer.
 
         Hyperparameters may stand in for each other, so it is orthonormal columns that are solved.
         """
