@@ -145,11 +145,13 @@ def test_galicias_survey_leans_toward_low_lead_and_its_lattice_does_not(real_dat
 
 
 @pytest.mark.slow
-def test_the_joint_model_raises_galicias_mean(real_data):
+def test_galicias_clusters_leave_next_to_no_correction(real_data):
+    """From seed to seed the correction has an sd of 0.7%, so its sign means nothing."""
     joint = aq.preferential_fit(galicia(real_data, 1997), seed=1)
     assert joint.summary()["mean"]["preference"] < 0
     means = joint.means()["mean"]["area"]
-    assert means["corrected"] > means["naive"] > means["monitors"]
+    assert means["naive"] > 1.05 * means["monitors"]
+    assert abs(means["corrected"] / means["naive"] - 1) < 0.025
 
 
 @pytest.mark.slow
