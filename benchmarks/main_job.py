@@ -59,11 +59,11 @@ def likelihood_cost(name, refinement):
     return {"ms": (time.process_time() - start) / 3, "vertices": len(mesh.vertices)}
 
 
-def measure(*command, cache=None, cores=1, first=0):
+def measure(*command, cache=None, cores=1):
     """Run a script on so many cores, and return what it prints as JSON, with its peak memory."""
     environment = {k: x for k, x in os.environ.items() if not k.startswith("OPENBLAS_")}
     environment |= {"JAX_COMPILATION_CACHE_DIR": cache} if cache else {}
-    core = sorted(os.sched_getaffinity(0))[first : first + cores]
+    core = sorted(os.sched_getaffinity(0))[:cores]
     with subprocess.Popen(
         [sys.executable, *map(str, command)],
         stdout=subprocess.PIPE,

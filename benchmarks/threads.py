@@ -1,8 +1,7 @@
 """What a second core gives on an idle machine, and what default threads cost on a busy one.
 
 Each job is a new process with an empty compilation cache: on one core, on two, and on two beside
-two processes that only spin. Two copies of it, one on each core, show the most that the machine's
-shared memory allows. Imports are left out. Needs BAYESAQ_DATA.
+two processes that only spin. Imports are left out. Needs BAYESAQ_DATA.
 
     python benchmarks/threads.py [national daily_fit daily_map piemonte_folds daily_folds]
 """
@@ -12,7 +11,6 @@ import subprocess
 import sys
 import tempfile
 import warnings
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -77,23 +75,20 @@ def busy():
 
 
 def main(names, saved):
-    def run(name, cores, first=0):
+    def run(name, cores):
         with tempfile.TemporaryDirectory() as cache:
-            return measure(__file__, "--child", name, saved, cache=cache, cores=cores, first=first)
+            return measure(__file__, "--child", name, saved, cache=cache, cores=cores)
 
     for name in names:
         if name in ("daily_map", "daily_folds") and not saved.exists():
             run("daily_fit", 2)
         one, two = run(name, 1), run(name, 2)
-        with ThreadPoolExecutor() as pool:
-            apart = sum(one["wall"] / x["wall"] for x in pool.map(run, [name] * 2, [1, 1], [0, 1]))
         with busy():
             crowded = run(name, 2)
         print(
             f"{name}: {one['wall']:.1f} s on one core, and {one['wall'] / two['wall']:.2f} times "
-            f"as fast on two, where two copies give {apart:.2f}. The CPU time is "
-            f"{two['cpu'] / one['cpu']:.2f} times that of one core, or "
-            f"{crowded['cpu'] / one['cpu']:.2f} times on a busy machine.",
+            f"as fast on two. The CPU time is {two['cpu'] / one['cpu']:.2f} times that of one "
+            f"core, or {crowded['cpu'] / one['cpu']:.2f} times on a busy machine.",
             flush=True,
         )
 
