@@ -159,16 +159,16 @@ class SparseEngine(NamedEngine):
         if not (lone and problem.is_gaussian):
             return Unsuitable("It takes normal readings with covariates, and one plain matern().")
         vertices = 3000 + int(1.5 * min(problem.site_count, 10_000))  # Those of a default mesh.
+        seconds, likelihood = 1 + 1e-4 * vertices, []
+        if _has_one_noise(problem):
+            likelihood.append("The likelihood is interpolated, to about 0.05 in its log.")
+            seconds += _NODES * 5e-8 * vertices**1.5
         mixture = f"Predictions mix over {thresholds.sparse_points} values of the hyperparameters."
-        said = Approximations(mixture=(mixture,)).adding(
+        conditional = (
             "The field is linear within each triangle of a mesh. What varies inside one counts as "
             "noise."
         )
-        seconds = 1 + 1e-4 * vertices
-        if _has_one_noise(problem):
-            likelihood = "The likelihood is interpolated, to about 0.05 in its log."
-            said = said._replace(likelihood=(likelihood,))
-            seconds += _NODES * 5e-8 * vertices**1.5
+        said = Approximations(tuple(likelihood), (mixture,), (conditional,))
         thinning = Thinning("ranks", thresholds.sparse_points)
         return Offer(_cost(problem, vertices), seconds, 1, thinning, said, None, False)
 
