@@ -150,3 +150,8 @@ class Expression:
                     f"holds {ast.unparse(node)}, which is not allowed. Compute it as a column"
                 )
         return [name for each in inner for name in self.columns(each)]
+
+
+def as_literal(value: object) -> str:
+    """An option as a formula writes it. The text of NumPy's numbers would name their class."""
+    return repr(value.item() if isinstance(value, np.generic) else value)

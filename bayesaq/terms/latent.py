@@ -1,57 +1,14 @@
-"""The parts of a hand-written model, for NumPyro and PyMC alike.
-
-Terms add and multiply. Their parameters are numbers or sampled values, and their columns are names.
-A program returns one of the likelihoods at the end of this module::
-
-    def basin():
-        trend = terms.rw1("year", numpyro.sample("trend_sd", aq.PCSd(0.5)))
-        field = terms.matern(range=30, sd=0.3) * terms.ar1("year", rho=0.9)
-        return terms.normal("log(pm10)", trend + field, sd=0.1)
-"""
+"""The terms of a hand-written model's predictor."""
 
 import ast
-from collections.abc import Collection, Mapping, Sequence
-
-import numpy as np
+from collections.abc import Sequence
 
 from bayesaq.algebra.arrays import Array
 from bayesaq.algebra.kernels.coregional import correlation_root
 from bayesaq.errors import InputError
 from bayesaq.programs.calls import Step, classes_of
-from bayesaq.programs.parts import JointlyObserved, Observed, Product, Terms, WrittenCall, as_terms
-from bayesaq.programs.syntax import Expression, quote
-
-__all__ = [
-    "Terms",
-    "ar1",
-    "basis",
-    "bernoulli",
-    "correlation_matrix",
-    "covariate",
-    "exponential",
-    "factor",
-    "gamma",
-    "iid",
-    "joint",
-    "likelihood",
-    "matern",
-    "negative_binomial",
-    "normal",
-    "offset",
-    "poisson",
-    "quantile",
-    "rw1",
-    "rw2",
-    "season",
-    "smooth",
-    "student_t",
-]
-Coefficients = Mapping[str, Array] | None
-
-
-def _literal(value: object) -> str:
-    """An option as a formula writes it. The text of NumPy's numbers would name their class."""
-    return repr(value.item() if isinstance(value, np.generic) else value)
+from bayesaq.programs.parts import Product, Terms, WrittenCall
+from bayesaq.programs.syntax import Expression, as_literal, quote
 
 
 def _term(
@@ -62,7 +19,7 @@ def _term(
     name: str | None,
     **options: object,
 ) -> Terms:
-    texts = {key: _literal(each) for key, each in options.items() if each is not None}
+    texts = {key: as_literal(each) for key, each in options.items() if each is not None}
     given = {key: each for key, each in values.items() if each is not None}
     return Terms((Product((WrittenCall(keyword, arguments, texts, given),), (), (sd,), name),))
 
@@ -313,7 +270,7 @@ def basis(column: str, k: int = 2) -> Terms:
     -------
     Terms
     """
-    return covariate(f"basis({quote(column)}, k={_literal(k)})")
+    return covariate(f"basis({quote(column)}, k={as_literal(k)})")
 
 
 def covariate(text: str) -> Terms:
@@ -347,261 +304,6 @@ def offset(text: str) -> Terms:
     Terms
     """
     return covariate(f"offset({text})")
-
-
-def likelihood(
-    text: str,
-    response: str,
-    predictor: Terms | Array,
-    *,
-    coefficients: Coefficients = None,
-    **noise: Array,
-) -> Observed:
-    """Any likelihood that `Model` takes.
-
-    Parameters
-    ----------
-    text
-        As ``likelihood=`` takes it, such as ``"beta"``.
-    response, predictor, coefficients
-        As in `normal`.
-    **noise
-        Its hyperparameters by the ends of their names: ``sd`` is ``noise_sd``.
-
-    Returns
-    -------
-    Observed
-        What a program returns.
-    """
-    if not isinstance(response, str):
-        raise InputError('A likelihood takes the response as text first, such as "log(pm10)".')
-    for name in noise:
-        if name.startswith("noise_"):
-            raise InputError(f"Give a likelihood's {name} as {name.removeprefix('noise_')}=.")
-    return Observed(response, as_terms(predictor), text, noise, dict(coefficients or {}))
-
-
-def _model(
-    name: str, response: str, predictor: Terms | Array, rest: Coefficients, **given: Array
-) -> Observed:
-    noise = {key: given.pop(key) for key in ("sd", "df") if key in given}
-    keys = {"known_sd": "sd"}
-    options = [f"{keys.get(k, k)}={_literal(x)}" for k, x in given.items() if x is not None]
-    text = f"{name}({', '.join(options)})" if options else name
-    return likelihood(text, response, predictor, coefficients=rest, **noise)
-
-
-def normal(
-    response: str,
-    predictor: Terms | Array,
-    sd: Array,
-    *,
-    by: str | None = None,
-    known_sd: str | None = None,
-    limit: str | None = None,
-    coefficients: Coefficients = None,
-) -> Observed:
-    """Readings with normal noise.
-
-    Parameters
-    ----------
-    response
-        As in a formula, such as ``"log(pm10)"``.
-    predictor
-        A sum of terms. A value in the sum is the intercept, which by default has a vague prior.
-    sd
-        Of the noise. With ``by``: a mapping from the groups, or a vector in their sorted order.
-    by
-        A column of groups, such as kinds of instrument, each with its own ``sd``.
-    known_sd, limit
-        Columns of sds that add to the noise, and of detection limits.
-    coefficients
-        By name: values, or NumPyro ``Normal`` distributions, which are integrated out.
-
-    Returns
-    -------
-    Observed
-        What a program returns.
-    """
-    return _model(
-        "normal", response, predictor, coefficients, sd=sd, by=by, known_sd=known_sd, limit=limit
-    )
-
-
-def student_t(
-    response: str,
-    predictor: Terms | Array,
-    sd: Array,
-    df: Array,
-    *,
-    by: str | None = None,
-    known_sd: str | None = None,
-    limit: str | None = None,
-    coefficients: Coefficients = None,
-) -> Observed:
-    """Readings with heavy-tailed noise, from Student's t distribution.
-
-    Parameters
-    ----------
-    response, predictor, by, known_sd, limit, coefficients
-        As in `normal`.
-    sd
-        The scale of the noise.
-    df
-        Its degrees of freedom.
-
-    Returns
-    -------
-    Observed
-        What a program returns.
-    """
-    options = {"by": by, "known_sd": known_sd, "limit": limit}
-    return _model("student_t", response, predictor, coefficients, sd=sd, df=df, **options)
-
-
-def quantile(
-    response: str,
-    predictor: Terms | Array,
-    sd: Array,
-    *,
-    level: float,
-    coefficients: Coefficients = None,
-) -> Observed:
-    """Readings whose ``level`` quantile is the predictor: asymmetric Laplace, of scale ``sd``.
-
-    Parameters
-    ----------
-    response, predictor, coefficients
-        As in `normal`.
-    sd
-        The scale of the noise.
-    level
-        Between 0 and 1, such as 0.5 for the median.
-
-    Returns
-    -------
-    Observed
-        What a program returns.
-    """
-    return _model("quantile", response, predictor, coefficients, sd=sd, level=level)
-
-
-def gamma(
-    response: str,
-    predictor: Terms | Array,
-    sd: Array,
-    *,
-    by: str | None = None,
-    coefficients: Coefficients = None,
-) -> Observed:
-    """Positive readings, of mean ``exp(predictor)`` and coefficient of variation ``sd``.
-
-    Parameters
-    ----------
-    response, predictor, by, coefficients
-        As in `normal`.
-    sd
-        The sd of a reading over its mean.
-
-    Returns
-    -------
-    Observed
-        What a program returns.
-    """
-    return _model("gamma", response, predictor, coefficients, sd=sd, by=by)
-
-
-def poisson(
-    response: str, predictor: Terms | Array, *, coefficients: Coefficients = None
-) -> Observed:
-    """Counts with the mean ``exp(predictor)``.
-
-    Parameters
-    ----------
-    response, predictor, coefficients
-        As in `normal`.
-
-    Returns
-    -------
-    Observed
-        What a program returns.
-    """
-    return _model("poisson", response, predictor, coefficients)
-
-
-def negative_binomial(
-    response: str,
-    predictor: Terms | Array,
-    sd: Array,
-    *,
-    by: str | None = None,
-    coefficients: Coefficients = None,
-) -> Observed:
-    """Counts with the mean ``m = exp(predictor)`` and the variance ``m + (sd * m) ** 2``.
-
-    Parameters
-    ----------
-    response, predictor, by, coefficients
-        As in `normal`.
-    sd
-        The overdispersion: the coefficient of variation of the Poisson rate.
-
-    Returns
-    -------
-    Observed
-        What a program returns.
-    """
-    return _model("negative_binomial", response, predictor, coefficients, sd=sd, by=by)
-
-
-def bernoulli(
-    response: str, predictor: Terms | Array, *, coefficients: Coefficients = None
-) -> Observed:
-    """Zeros and ones, whose log odds are the predictor.
-
-    Parameters
-    ----------
-    response, predictor, coefficients
-        As in `normal`.
-
-    Returns
-    -------
-    Observed
-        What a program returns.
-    """
-    return _model("bernoulli", response, predictor, coefficients)
-
-
-def joint(
-    responses: Sequence[Observed] | Mapping[str, Observed],
-    *,
-    nugget_sd: Mapping[str, Array] | None = None,
-    **correlations: Array,
-) -> JointlyObserved:
-    """Several responses. Their terms of one name share a range and a memory, and are correlated.
-
-    Parameters
-    ----------
-    responses
-        Each one's likelihood. For a long table, a dictionary by the values of ``responses=``.
-    nugget_sd
-        By response, the sd of the correlated noise, where replicates or the likelihood tell that
-        from the instruments' own.
-    **correlations
-        By the name of a term, or ``noise``: one number for every pair of the responses that have
-        it, or a `correlation_matrix`. The default is zero.
-
-    Returns
-    -------
-    JointlyObserved
-        What a program returns.
-    """
-    named = isinstance(responses, Mapping)
-    parts = responses.values() if isinstance(responses, Mapping) else responses
-    if not (isinstance(parts, Collection) and parts and all(type(x) is Observed for x in parts)):
-        raise InputError("terms.joint() takes a list of likelihoods, such as terms.normal(...).")
-    names = tuple(map(str, responses)) if named else ()
-    return JointlyObserved(tuple(parts), names, correlations, dict(nugget_sd or {}))
 
 
 def correlation_matrix(partials: Array) -> Array:
